@@ -224,3 +224,9 @@ def _normal(layer: nn.Module, inputs: Tensor, context: Tensor | None) -> Normal:
     if len(outputs) != 2 or outputs[0].shape != outputs[1].shape:
         raise IwaeError(f"{type(layer).__name__} should return a pair (mean, log_sigma) of tensors of one shape.")
     return Normal(*outputs)
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        hint = "Pass run.model." if hasattr(model, "model") else "Build one with iwae.mlp, iwae.conv or iwae.custom."
+        raise IwaeError(f"Expected a model, not a {type(model).__name__}. {hint}")

@@ -1,0 +1,119 @@
+"""An estimate of log p(x), with what is needed to judge it and to compare it with another."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from iwae.core.batches import Batch
+from iwae.core.data import Split
+from iwae.core.model import Model
+
+PARETO_K_LIMIT = 0.7
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Which data an estimate is about."""
+
+    name: str
+    binarisation: str
+    measure: str  # "probability" or "density": the two cannot be compared
+    source_hash: str  # of the examples as stored
+    observed_hash: str  # of the values that were scored, after any binarisation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """In nats. Tensors are float64, with one entry for each example, in the order given."""
+
+    per_example: Tensor
+    samples: int
+    monte_carlo_variance: Tensor
+    ess: Tensor  # effective sample size
+    pareto_k: Tensor  # NaN with fewer than 25 samples
+    data: Scored
+    by_samples: dict[int, float] = field(default_factory=dict)  # the mean bound from the first n samples
+
+    @property
+    def mean(self) -> float:
+        return float(self.per_example.mean())
+
+    @property
+    def stderr(self) -> float:
+        """Over examples: how far the mean would move with another data set of this size."""
+        return standard_error(self.per_example)
+
+    @property
+    def mc_stderr(self) -> float:
+        """Over the noise: how far the mean would move with other samples on these same examples."""
+        return math.sqrt(float(self.monte_carlo_variance.sum())) / len(self.per_example)
+
+    @property
+    def unreliable_share(self) -> float:
+        """The share of examples whose weights have too heavy a tail for their estimate to have converged."""
+        return math.nan if self.pareto_k.isnan().all() else float((self.pareto_k > PARETO_K_LIMIT).double().mean())
+
+    def warning(self) -> str | None:
+        if not self.unreliable_share > 0.5:
+            return None
+        return (
+            f"The importance weights are heavy-tailed (Pareto k-hat above {PARETO_K_LIMIT}) for "
+            f"{self.unreliable_share:.0%} of the examples. The NLL is still an upper bound, but it may be loose, and "
+            "its Monte Carlo error too small. More samples, or AIS, show by how much."
+        )
+
+    def metrics(self) -> dict[str, Any]:
+        """The content of `metrics/test.json`. Figures that cannot be had, such as one example's spread, are left out."""
+        figures = {
+            "nll": -self.mean,
+            "stderr": self.stderr,
+            "mc_stderr": self.mc_stderr,
+            "ess_median": float(self.ess.median()),
+            "pareto_k_median": float(self.pareto_k.nanmedian()),
+            "unreliable_share": self.unreliable_share,
+        }
+        facts = {"samples": self.samples, "examples": len(self.per_example)}
+        return rounded(figures) | facts | {"data": self.data.name, "binarisation": self.data.binarisation}
+
+    def __repr__(self) -> str:
+        return (
+            f"Estimate(mean={self.mean:.3f}, stderr={self.stderr:.3f}, mc_stderr={self.mc_stderr:.3f}, "
+            f"samples={self.samples}, examples={len(self.per_example)})"
+        )
+
+
+class Witness:
+    """Hashes the batches that pass through it."""
+
+    def __init__(self, model: Model, source: Any) -> None:
+        self.model, self.source, self.digest = model, source, hashlib.sha256()
+
+    def watch(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            self.digest.update(_canonical_bytes(batch.x))
+            yield batch
+
+    def scored(self) -> Scored:
+        observed = source = self.digest.hexdigest()
+        description = self.source.description if isinstance(self.source, Split) else self.model.description
+        if isinstance(self.source, Split) and self.source.dynamic:
+            source = hashlib.sha256(self.source.values.contiguous().numpy().data).hexdigest()
+        measure = "density" if self.model.likelihood.name == "gaussian" else "probability"
+        return Scored(description.name, description.binarisation, measure, source, observed)
+
+
+def standard_error(values: Tensor) -> float:
+    return float(values.std()) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+
+
+def rounded(figures: dict[str, float]) -> dict[str, float]:
+    return {name: round(value, 4) + 0.0 for name, value in figures.items() if math.isfinite(value)}
+
+
+def _canonical_bytes(x: Tensor) -> bytes:
+    return x.detach().to("cpu", torch.float32).nan_to_num(math.inf).numpy().tobytes()

@@ -1,0 +1,114 @@
+"""Compiling the kernels for the processor at hand, once, into the user's cache."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import platformdirs
+import torch
+from filelock import FileLock
+
+from iwae.core.progress import log
+
+KERNELS = Path(__file__).resolve().parents[1]
+# Never -ffast-math: it deletes the checks for NaN.
+FLAGS = ("-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-pthread", "-Wno-psabi")
+INSTRUCTION_SETS = {
+    "avx512": ("-mavx512f", "-mavx512dq", "-mavx512vl", "-mfma"),
+    "avx2": ("-mavx2", "-mfma"),
+    "portable": (),
+}
+GET_A_COMPILER = (
+    "Install one (apt install g++, dnf install gcc-c++, or xcode-select --install), or name it in CXX, "
+    "to get the fused back end"
+)
+
+
+class Unavailable(Exception):
+    """Why there is no native library."""
+
+
+def supported_instruction_sets() -> list[str]:
+    """The best first."""
+    names, best = list(INSTRUCTION_SETS), torch.backends.cpu.get_cpu_capability().lower()
+    return names[names.index(best) :] if best in names else ["portable"]
+
+
+def instruction_set() -> str:
+    supported = supported_instruction_sets()
+    chosen = os.environ.get("IWAE_INSTRUCTIONS") or supported[0]
+    if chosen not in supported:
+        raise Unavailable(f"IWAE_INSTRUCTIONS is {chosen}, but this processor has only {', '.join(supported)}")
+    return chosen
+
+
+def load_library(part: str) -> ctypes.CDLL:
+    """`part` is "train" or "evaluate"."""
+    if sys.platform == "win32":
+        raise Unavailable("the kernels need GCC or Clang on Linux or macOS. On Windows, use WSL")
+    cache = Path(os.environ.get("IWAE_CACHE_DIR") or platformdirs.user_cache_dir("iwae")) / "kernels"
+    return _load(part, instruction_set(), _find_compiler(), cache)
+
+
+@functools.cache
+def _load(part: str, instructions: str, compiler: tuple[str, ...] | None, cache: Path) -> ctypes.CDLL:
+    sources = sorted(
+        path for folder in ("common", part) for path in (KERNELS / folder).iterdir() if path.suffix in (".h", ".cpp")
+    )
+    flags = (*FLAGS, *INSTRUCTION_SETS[instructions])
+    source_key = _key(*(path.read_text() for path in sources), *flags, sys.platform, *platform.libc_ver())
+    stem = f"{part}-{platform.machine()}-{instructions}-{source_key}"
+    try:
+        if compiler is None:
+            built = sorted(cache.glob(f"{stem}-*.so"))
+            if not built:
+                raise Unavailable(f"no C++ compiler was found. {GET_A_COMPILER}")
+            return ctypes.CDLL(str(built[0]))
+        version = subprocess.run([*compiler, "--version"], capture_output=True, text=True).stdout
+        path = cache / f"{stem}-{_key(*compiler, version)}.so"
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError:  # not built yet, or damaged
+            _build(
+                [*compiler, *flags, "-shared", "-fPIC", "-fvisibility=hidden", str(KERNELS / part / "api.cpp")], path
+            )
+            return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise Unavailable(
+            f"the kernels cannot be kept in {cache} ({error}). Set IWAE_CACHE_DIR to another folder"
+        ) from None
+
+
+def _build(command: list[str], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    before = path.stat().st_ino if path.exists() else None
+    with FileLock(path.with_suffix(".lock")):
+        if path.exists() and path.stat().st_ino != before:
+            return  # another process built it while this one waited
+        log.info("Compiling the kernels for this processor. This is done once.")
+        temporary = path.with_suffix(f".{os.getpid()}.tmp")
+        result = subprocess.run([*command, "-o", str(temporary)], capture_output=True, text=True)
+        if result.returncode != 0:
+            temporary.unlink(missing_ok=True)
+            path.with_suffix(".log").write_text(result.stderr)
+            raise Unavailable(
+                f"{command[0]} could not compile the kernels; see {path.with_suffix('.log')}. They need C++17, from GCC or Clang"
+            )
+        temporary.replace(path)
+
+
+def _find_compiler() -> tuple[str, ...] | None:
+    named = shlex.split(os.environ.get("CXX", ""))
+    candidates = [named] if named else [["g++"], ["clang++"], ["c++"]]
+    return next((tuple(command) for command in candidates if shutil.which(command[0])), None)
+
+
+def _key(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]

@@ -1,0 +1,38 @@
+"""Choosing the number of threads while training runs.
+
+Every number gives the same bits, but which is fastest changes with the distance between the cores and with what else
+the machine is doing. So the run keeps timing the neighbours of its present choice.
+"""
+
+import torch
+
+CALL_SECONDS, PROBE_SECONDS = 0.05, 0.008
+CALLS_BETWEEN_PROBES = 16
+
+
+class Pacer:
+    def __init__(self, most_threads: int | None = None) -> None:
+        most = most_threads or torch.get_num_threads()
+        self.choices = sorted({most, *(2**power for power in range(most.bit_length()))})
+        self.rates: dict[int, float] = {}  # steps a second
+        self.calls = 0
+
+    def next_call(self) -> tuple[int, float]:
+        """The threads and the seconds for the next native call."""
+        for threads in self.choices:
+            if threads not in self.rates:
+                return threads, PROBE_SECONDS
+        self.calls += 1
+        best = max(self.choices, key=self.rates.__getitem__)
+        probes, since_probe = divmod(self.calls, CALLS_BETWEEN_PROBES)
+        neighbours = [
+            threads for threads in self.choices if abs(self.choices.index(threads) - self.choices.index(best)) == 1
+        ]
+        if since_probe == 0 and neighbours:
+            return neighbours[probes % len(neighbours)], PROBE_SECONDS
+        return best, CALL_SECONDS
+
+    def record(self, threads: int, steps: int, seconds: float) -> None:
+        rate = steps / seconds
+        # Noise only ever slows a call, so good news counts at once and bad news by halves.
+        self.rates[threads] = max(rate, (rate + self.rates.get(threads, rate)) / 2)

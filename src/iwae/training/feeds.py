@@ -1,0 +1,147 @@
+"""Training batches. An epoch's batches depend only on the seed and the epoch, so a resume can start at any of them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+
+from iwae.core import streams
+from iwae.core.batches import Batch, as_source, loader_batches
+from iwae.core.data import Split
+from iwae.core.errors import IwaeError
+from iwae.core.model import Model
+from iwae.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How a `Dataset` is read. None of this changes a result."""
+
+    workers: int = 0
+    pin_memory: bool = False
+
+
+class Feed:
+    steps_per_epoch: int | None
+
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        raise NotImplementedError
+
+
+class IndexedFeed(Feed):
+    def __init__(self, size: int, settings: Settings) -> None:
+        self.size, self.settings = size, settings
+        self.used = size - size % settings.batch_size if settings.drop_last else size
+        self.steps_per_epoch = math.ceil(self.used / settings.batch_size)
+        if self.used == 0:
+            raise IwaeError(f"{size} training examples make no full batch. Lower batch_size, or turn drop_last off.")
+
+    def order(self, epoch: int) -> NDArray[np.int64]:
+        if self.settings.shuffle:
+            return streams.permutation(streams.stream(self.settings.seed, "order", epoch), self.size)[: self.used]
+        return np.arange(self.used, dtype=np.int64)
+
+    def indices(self, epoch: int, start: int) -> Iterator[NDArray[np.int64]]:
+        order, size = self.order(epoch), self.settings.batch_size
+        return (order[first : first + size] for first in range(start * size, self.used, size))
+
+
+class SplitFeed(IndexedFeed):
+    def __init__(self, split: Split, settings: Settings) -> None:
+        super().__init__(len(split), settings)
+        self.split = split
+
+    def pixel_key(self, epoch: int) -> int:
+        return streams.stream(self.settings.seed, "pixels", epoch)
+
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        key = self.pixel_key(epoch)
+        for examples in self.indices(epoch, start):
+            yield Batch(self.split.draw(key, examples, torch.from_numpy(examples)), examples)
+
+
+class DatasetFeed(IndexedFeed):
+    def __init__(self, dataset: Any, model: Model, settings: Settings, loading: Loading) -> None:
+        super().__init__(len(dataset), settings)
+        self.dataset, self.model, self.loading = dataset, model, loading
+
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        indices = list(self.indices(epoch, start))
+        loader = DataLoader(
+            SeededBatches(self.dataset, indices, streams.stream(self.settings.seed, "items", epoch)),
+            batch_size=None,
+            num_workers=self.loading.workers,
+            pin_memory=self.loading.pin_memory,
+            generator=streams.generator(0),
+        )
+        for examples, collated in zip(indices, loader, strict=True):
+            batch = Batch.from_items(collated, 0, self.model.conditional)
+            self.model.likelihood.check(batch.x, rows=examples.tolist())
+            yield Batch(batch.x, examples, batch.condition)
+
+
+class SeededBatches(Dataset):
+    """Seeds the global generators for each item, so that random augmentation is the same with any number of workers."""
+
+    def __init__(self, dataset: Dataset, indices: Sequence[NDArray[np.int64]], key: int) -> None:
+        self.dataset, self.indices, self.key = dataset, indices, key
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, batch: int) -> Any:
+        items = []
+        for index, key in zip(self.indices[batch], streams.children(self.key, self.indices[batch]), strict=True):
+            streams.seed_globals(int(key))
+            items.append(self.dataset[int(index)])
+        return default_collate(items)
+
+
+class LoaderFeed(Feed):
+    """The user's own `DataLoader`, with its sampler and batch size. A resume reads past the finished batches."""
+
+    def __init__(self, loader: DataLoader, model: Model, seed: int) -> None:
+        self.loader, self.model, self.seed = loader, model, seed
+        self.steps_per_epoch = None if isinstance(loader.dataset, IterableDataset) else len(loader)
+
+    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+        if hasattr(self.loader.sampler, "set_epoch"):
+            self.loader.sampler.set_epoch(epoch)
+        for owner in (self.loader, self.loader.sampler):
+            if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
+                generator.manual_seed(streams.stream(self.seed, "loader", epoch))
+        source = loader_batches(self.loader, self.model)
+        for number in itertools.count():
+            streams.seed_globals(streams.stream(self.seed, "loader", epoch, number))
+            if (batch := next(source, None)) is None:
+                return
+            if number >= start:
+                self.model.likelihood.check(batch.x, rows=batch.examples.tolist())
+                yield batch
+
+
+def make_feed(source: Any, model: Model, settings: Settings, loading: Loading) -> Feed:
+    source = as_source(source, model.description)
+    if isinstance(source, Split):
+        if not source.dynamic:
+            for first in range(0, len(source), 10_000):
+                part = source[first : first + 10_000]
+                model.likelihood.check(part.values.float(), model.description.columns, part.rows.tolist())
+        return SplitFeed(source, settings)
+    if isinstance(source, IterableDataset):
+        source = DataLoader(
+            source,
+            settings.batch_size,
+            num_workers=loading.workers,
+            pin_memory=loading.pin_memory,
+            drop_last=settings.drop_last,
+        )
+    if isinstance(source, DataLoader):
+        return LoaderFeed(source, model, settings.seed)
+    return DatasetFeed(source, model, settings, loading)
