@@ -103,6 +103,12 @@ def test_matlab_hdf5_files_keep_matlabs_axes(tmp_path):
     assert_holds(load_dataset(tmp_path / "a.mat", transpose=False), FLAT)
 
 
+def test_complex_matlab_values_are_refused(tmp_path):
+    savemat(tmp_path / "a.mat", {"x": FLAT + 1j})
+    with pytest.raises(IwaeError, match="complex"):
+        load_dataset(tmp_path / "a.mat", transpose=False)
+
+
 def test_a_folder_of_idx_files(tmp_path):
     for split, cut in (("train", slice(15)), ("t10k", slice(15, 20))):
         (tmp_path / f"{split}-images-idx3-ubyte").write_bytes(idx(GREY[cut]))

@@ -135,6 +135,7 @@ def test_wrong_or_ambiguous_tables_name_the_place_and_cause(load, content, messa
         ("1,2,3\n0.5,1,2\n", {"header": False}, [[1, 2, 3], [0.5, 1, 2]]),
         ("id,400,410\n7,0.5,1\n", {"id_column": "id"}, [[0.5, 1]]),
         ("a,0.5,1\nb,2,3\n", {"id_column": 1}, [[0.5, 1], [2, 3]]),
+        (",1.5,2.5\n0,4,5\n1,6,7\n2,8,9\n", {}, [[4, 5], [6, 7], [8, 9]]),
         ("0,1\n1,1\n0,0\n", {}, [[0, 1], [1, 1], [0, 0]]),
         ("a,b\nTRUE,\nfalse,NA\nn/a,2\n", {}, [[1, np.nan], [0, np.nan], [np.nan, 2]]),
         (",,1\n1,2,3\n4,5,6\n", {}, [[np.nan, np.nan, 1], [1, 2, 3], [4, 5, 6]]),
@@ -149,6 +150,11 @@ def test_ids_stay_as_written_and_out_of_the_model(in_order):
     split = in_order(content, id_column="id", label_column="kind", ignore_columns=["note"])
     assert (split.ids.tolist(), split.labels.tolist()) == (["007", "1,5", "NA"], [1, 2, 1])
     assert split.description.columns == ("x",)
+
+
+def test_a_total_row_is_refused(load):
+    with pytest.raises(IwaeError, match="row 11, is a total"):
+        load("id,x,y\n" + "a,1.5,2\n" * 9 + "Total,13.5,18\n", id_column="id")
 
 
 def test_a_misspelt_column_gets_a_hint(load):

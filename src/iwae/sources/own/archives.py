@@ -2,6 +2,7 @@
 ever unpickled."""
 
 import math
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -62,7 +63,8 @@ def open_mat(path: Path) -> Iterator[Archive]:
     from scipy.io import loadmat, whosmat
 
     def load(name: str) -> np.ndarray:
-        with reading(str(path), "a MATLAB file"), open_bytes(path) as file:
+        with reading(str(path), "a MATLAB file"), open_bytes(path) as file, warnings.catch_warnings():
+            warnings.simplefilter("error", np.exceptions.ComplexWarning)  # SciPy would drop the imaginary part
             # MATLAB stores whole doubles as bytes, which would pass for pixels.
             array = loadmat(file, variable_names=[name], mat_dtype=True)[name]
             if array.dtype == object:

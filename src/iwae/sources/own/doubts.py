@@ -6,6 +6,7 @@ import numpy as np
 
 from iwae.core import streams
 from iwae.core.data import Split
+from iwae.core.errors import IwaeError
 from iwae.core.progress import log
 from iwae.sources.own.examples import Examples, blocks
 from iwae.sources.own.splits import locate
@@ -61,6 +62,8 @@ def _warn_of_totals(part: Examples) -> None:
     last = part.values[-1]
     summed = np.isclose(last, sums, rtol=1e-4, atol=0) & (np.abs(last) > 1)
     if summed.mean() > 0.5:
+        if any(cells is not None and "total" in str(cells[-1]).lower() for cells in (part.ids, part.labels)):
+            raise IwaeError(f"{part.origin}, {part.row_name(len(part) - 1)}, is a total, not an example. Delete it.")
         log.warning(
             f"{part.origin}, {part.row_name(len(part) - 1)}, is the sum of the rows above. Delete it if it is a total."
         )

@@ -144,10 +144,12 @@ def _find_header(rows: list[Record], values: list[Values], width: int, options: 
 
 
 def _numbers_are_names(record: Record, values: list[Values], origin: str) -> bool:
-    """Whether the first row of numbers is pandas' header 0, 1, 2 ... Other doubtful rows are refused."""
+    """Whether a first row of numbers is pandas' header (0, 1, 2 ... or above an index). Refuses doubtful rows."""
     (line, cells), first, rest = record, values[0], values[1:]
     cells = [cell.strip() for cell in _trimmed(cells)]
     indexed = cells[0] == ""
+    if indexed and len(rest) > 2 and _counts_or_names_rows(rest):
+        return True
     if not rest or (len(cells) < 2) or (len(cells) == 2 and cells not in (["", "0"], ["0", "1"])):
         doubtful = False
     else:
@@ -206,7 +208,7 @@ def _without_comment_mark(cells: list[str], width: int) -> list[str]:
 
 def _counts_or_names_rows(values: list[Values]) -> bool:
     first = _column(values, 0)
-    return all(value is None for value in first) or first == list(range(1, len(first) + 1))
+    return all(value is None for value in first) or any(first == list(range(n, n + len(first))) for n in (0, 1))
 
 
 def _count_words(cells: list[str]) -> int:

@@ -76,7 +76,7 @@ def conform(parts: Sequence[Examples], found: Survey, likelihood: str, intensiti
     levels = binarisation == "dynamic" and found.pixels
     for part in parts:
         if not levels:
-            _check_support(part, likelihood, binarisation)
+            _check_support(part, likelihood, binarisation, found)
         if (levels or binarisation == "fixed" or likelihood == "discretised") and not found.missing:
             part.values = part.values.astype(np.uint8, copy=False)
         else:
@@ -106,14 +106,16 @@ def _survey_part(part: Examples) -> Survey:
     return Survey(float(low), float(high), whole, missing, images, False)
 
 
-def _check_support(part: Examples, likelihood: str, binarisation: Binarisation) -> None:
+def _check_support(part: Examples, likelihood: str, binarisation: Binarisation, found: Survey) -> None:
     model = make_likelihood(likelihood)
     support = model.support
     if binarisation == "dynamic":
         support = "bits, intensities from 0 to 1, or images (see image_shape) of whole numbers from 0 to 255"
+    # Blame the one pixel that is out of range, not the first that is above 1.
+    top = 255 if found.images and found.whole else 1
     for start, block in blocks(part.values):
         x = torch.from_numpy(block.astype(np.float32))
-        inside = (x >= 0) & (x <= 1) if binarisation == "dynamic" else model.supports(x)
+        inside = (x >= 0) & (x <= top) if binarisation == "dynamic" else model.supports(x)
         outside = ~(inside | x.isnan())
         if outside.any():
             row, column = outside.nonzero()[0].tolist()

@@ -63,6 +63,8 @@ class _Table:
             for column, empty in zip(features, rows.empty_columns(), strict=True)
         ]
         if not all(kept):
+            if (gap := features[kept.index(False)]) < layout.least_width:
+                log.info(f"{self.origin}: left out columns with no name and no values, first column {gap + 1}.")
             examples.values = examples.values.compress(kept, axis=1)
             self._name_columns(examples, [column for column, keep in zip(features, kept, strict=True) if keep])
         for role, parts in aside.items():
