@@ -29,9 +29,9 @@ class ReleasedAdam:
             state, g = self.state[theta], theta.grad
             m, v, t = state["exp_avg"], state["exp_avg_sq"], int(state["step"]) + 1
             state["step"].fill_(t)
+            theta.addcdiv_(m, v.sqrt().add_(group["eps"]), value=-group["lr"] * math.sqrt(1 - b2**t) / (1 - b1**t))
             if group["weight_decay"]:
                 g.add_(theta, alpha=group["weight_decay"])
-            theta.addcdiv_(m, v.sqrt().add_(group["eps"]), value=-group["lr"] * math.sqrt(1 - b2**t) / (1 - b1**t))
             m.lerp_(g, 1 - b1)
             v.mul_(b2).addcmul_(g, g, value=1 - b2)
 

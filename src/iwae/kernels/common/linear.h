@@ -63,7 +63,7 @@ inline void multiply(const Linear& linear, const Matrix& x, const Matrix& y, Ran
   for (int panel = panels.begin; panel < panels.end; ++panel) {
     const float *weights = linear.theta.weights[panel], *bias = linear.theta.bias[0] + panel * PANEL;
     int fetched = panel + 1 < panels.end ? 0 : panel_size;
-    for_tiles(rows, linear.width() - panel * PANEL, [&](auto tile, int first) {
+    for_tiles(rows, linear.width() - panel * PANEL, [&](auto tile, int first) IWAE_LAMBDA {
       if (fetched < panel_size) prefetch(linear.theta.weights[panel + 1] + fetched, std::min(share, panel_size - fetched));
       fetched += share;
       tile.each([&](int, int column, Vec& sum) { sum = load(bias + column); });

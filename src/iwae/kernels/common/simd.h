@@ -12,7 +12,12 @@
 #endif
 
 #define IWAE_INLINE inline __attribute__((always_inline))
+#define IWAE_LAMBDA __attribute__((always_inline))
+#if defined(__clang__)
+#define IWAE_UNROLL _Pragma("unroll")
+#else
 #define IWAE_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 namespace iwae {
 

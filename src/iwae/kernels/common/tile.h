@@ -14,6 +14,7 @@ constexpr int TILE_ROWS = LANES == 16 ? 10 : 5;
 
 template <int ROWS, int VECTORS>
 struct Tile {
+  static constexpr int HEIGHT = ROWS;
   Vec sums[ROWS][VECTORS];
 
   // body(row, column, sum), for each vector of the tile.

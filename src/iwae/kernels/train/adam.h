@@ -21,6 +21,10 @@ struct Moments {
 // Where one panel's parameters and moments lie.
 struct Slots {
   float *theta, *m, *v;
+
+  IWAE_INLINE void prefetch_ahead_of(ptrdiff_t offset) const {
+    for (const float* values : {theta, m, v}) __builtin_prefetch(values + offset + 12 * LINE);
+  }
 };
 
 // The constants of step t, counted from 1.
@@ -35,15 +39,26 @@ class AdamStep {
     decay_ = float(settings.weight_decay);
   }
 
+  // A step is `move` and `absorb`. The released Adam moves first, and the usual one absorbs first.
+  bool moves_first() const { return released_; }
+
+  IWAE_INLINE void move(Slots slots, ptrdiff_t offset) const {
+    const Vec direction = load(slots.m + offset) / (sqrt(load(slots.v + offset)) + eps_);
+    store(slots.theta + offset, fma(splat(rate_), direction, load(slots.theta + offset)));
+  }
+
   // `g` is the gradient of the loss.
+  IWAE_INLINE void absorb(Slots slots, ptrdiff_t offset, Vec g) const {
+    const Vec m = load(slots.m + offset), v = load(slots.v + offset);
+    if (decays_) g = fma(splat(decay_), load(slots.theta + offset), g);
+    store(slots.m + offset, fma(g - m, splat(rest1_), m));
+    store(slots.v + offset, fma(fma(g, g, -v), splat(rest2_), v));
+  }
+
   IWAE_INLINE void apply(Slots slots, ptrdiff_t offset, Vec g) const {
-    const Vec theta = load(slots.theta + offset), m = load(slots.m + offset), v = load(slots.v + offset);
-    if (decays_) g = fma(splat(decay_), theta, g);
-    const Vec new_m = fma(g - m, splat(rest1_), m), new_v = fma(fma(g, g, -v), splat(rest2_), v);
-    const Vec direction = released_ ? m / (sqrt(v) + eps_) : new_m / (sqrt(new_v) + eps_);
-    store(slots.theta + offset, fma(splat(rate_), direction, theta));
-    store(slots.m + offset, new_m);
-    store(slots.v + offset, new_v);
+    if (released_) move(slots, offset);
+    absorb(slots, offset, g);
+    if (!released_) move(slots, offset);
   }
 
  private:

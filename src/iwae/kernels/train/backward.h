@@ -5,7 +5,7 @@
 #pragma once
 
 #include "../common/forward.h"
-#include "gradients.h"
+#include "update.h"
 
 namespace iwae {
 
@@ -79,7 +79,7 @@ class Backward {
       for_blocks(own.rows, 2 * ROW_BLOCK, [&](Range block) {
         if (!last) through_tanh(mlp, index, block, own);
         for (int slice = own.own_slices.begin; slice < own.own_slices.end && (index > 0 || to_input); ++slice) {
-          input_gradient(linear, delta, block, linear.columns(own.panels(slice)), buffers_[mlp][index].parts[slice], job.scratch);
+          input_gradient(linear, delta, block, linear.columns(own.panels(slice)), buffers_[mlp][index].parts[slice], job.scratch.panel[0]);
         }
       });
       job.worker.arrive();

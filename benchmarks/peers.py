@@ -1,0 +1,133 @@
+"""The peers, written as their best users would. `speed.py` runs this file in an environment of its own.
+
+Usage: peers.py PEER WORK K DATA.npy. For each line read, it works for that many seconds and prints the milliseconds
+taken by one step, or by one image's L_5000.
+"""
+
+import itertools
+import math
+import sys
+import time
+
+import numpy as np
+
+BATCH, STEPS, SAMPLES = 20, 100, 5000
+SHAPES = [(784, 200), (200, 200), (200, 100), (50, 200), (200, 200), (200, 784)]
+
+
+def jax_peer(work, k, images):
+    import jax
+    import jax.numpy as jnp
+    import optax
+
+    keys = jax.random.split(jax.random.key(0), len(SHAPES))
+    init = jax.nn.initializers.glorot_uniform()
+    weights = [(init(key, shape), jnp.zeros(shape[1])) for key, shape in zip(keys, SHAPES, strict=True)]
+
+    def network(layers, h):
+        for weight, bias in layers[:-1]:
+            h = jnp.tanh(h @ weight + bias)
+        return h @ layers[-1][0] + layers[-1][1]
+
+    def bound(weights, intensities, key, k):
+        pixel_key, noise_key = jax.random.split(key)
+        x = jax.random.bernoulli(pixel_key, intensities).astype(jnp.float32)
+        mean, log_sigma = jnp.split(network(weights[:3], x), 2, -1)
+        noise = jax.random.normal(noise_key, (k, *mean.shape))
+        h = mean + jnp.exp(log_sigma) * noise
+        logits = network(weights[3:], h.reshape(-1, 50)).reshape(k, -1, 784)
+        log_w = (x * logits - jax.nn.softplus(logits)).sum(-1) + (0.5 * (noise**2 - h**2) + log_sigma).sum(-1)
+        return (jax.nn.logsumexp(log_w, 0) - math.log(k)).mean()
+
+    optimizer, data, calls = optax.adam(1e-3, eps=1e-4), jnp.asarray(images), itertools.count()
+    state = (weights, optimizer.init(weights))
+    steps = STEPS // 4 if k > 5 else STEPS
+
+    def step(state, inputs):
+        value, gradient = jax.value_and_grad(lambda weights: -bound(weights, *inputs, k))(state[0])
+        updates, moments = optimizer.update(gradient, state[1])
+        return (optax.apply_updates(state[0], updates), moments), value
+
+    @jax.jit(donate_argnums=0)
+    def many_steps(state, batches, key):
+        return jax.lax.scan(step, state, (batches, jax.random.split(key, steps)))
+
+    score = jax.jit(lambda weights, image, key: bound(weights, image, key, SAMPLES))
+
+    def train():
+        nonlocal state
+        call = next(calls)
+        first = call * steps * BATCH % (len(data) - steps * BATCH)
+        batches = jax.lax.dynamic_slice_in_dim(data, first, steps * BATCH).reshape(steps, BATCH, 784)
+        state, values = many_steps(state, batches, jax.random.key(call))
+        assert np.isfinite(np.asarray(values)).all()
+        return steps
+
+    def evaluate():
+        call = next(calls)
+        assert math.isfinite(score(weights, images[call : call + 1], jax.random.key(call)))
+        return 1
+
+    return train if work == "train" else evaluate
+
+
+def torch_peer(work, k, images, compiled):
+    import torch
+    from torch import nn
+
+    def network(shapes):
+        return nn.Sequential(*[module for shape in shapes for module in (nn.Linear(*shape), nn.Tanh())][:-1])
+
+    encoder, decoder = network(SHAPES[:3]), network(SHAPES[3:])
+    optimizer = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], 1e-3, eps=1e-4, fused=True)
+    data, calls = torch.from_numpy(images), itertools.count()
+    torch.set_flush_denormal(True)
+
+    def log_weights(x, noise):
+        mean, log_sigma = encoder(x).chunk(2, -1)
+        h = mean + log_sigma.exp() * noise
+        logits = decoder(h)
+        log_p = -nn.functional.binary_cross_entropy_with_logits(logits, x.expand_as(logits), reduction="none").sum(-1)
+        return log_p + (0.5 * (noise**2 - h**2) + log_sigma).sum(-1)
+
+    def loss(x, noise):
+        return math.log(len(noise)) - log_weights(x, noise).logsumexp(0).mean()
+
+    if compiled:
+        loss, log_weights = (torch.compile(loss), log_weights) if work == "train" else (loss, torch.compile(log_weights))
+
+    def train():
+        first = next(calls) * BATCH % (len(data) - BATCH)
+        x = (torch.rand(BATCH, 784) < data[first : first + BATCH]).float()
+        optimizer.zero_grad()
+        value = loss(x, torch.randn(k, BATCH, 50))
+        value.backward()
+        optimizer.step()
+        assert math.isfinite(value.item())
+        return 1
+
+    @torch.no_grad()
+    def evaluate():
+        x = data[next(calls)][None].bernoulli()
+        chunks = [log_weights(x, torch.randn(SAMPLES // 5, 1, 50)) for _ in range(5)]  # chunks stay in the cache
+        assert math.isfinite(torch.cat(chunks).logsumexp(0))
+        return 1
+
+    return train if work == "train" else evaluate
+
+
+def main(peer, work, k, path):
+    images = np.load(path).astype(np.float32) / 255
+    once = jax_peer(work, int(k), images) if peer == "jax" else torch_peer(work, int(k), images, peer == "compile")
+    for _ in range(3):
+        once()
+    print("ready", flush=True)
+    for line in sys.stdin:
+        done, started = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < float(line):
+            done += once()
+        print(1000 * elapsed / done, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
