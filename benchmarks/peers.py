@@ -94,7 +94,9 @@ def torch_peer(work, k, images, compiled):
         return math.log(len(noise)) - log_weights(x, noise).logsumexp(0).mean()
 
     if compiled:
-        loss, log_weights = (torch.compile(loss), log_weights) if work == "train" else (loss, torch.compile(log_weights))
+        loss, log_weights = (
+            (torch.compile(loss), log_weights) if work == "train" else (loss, torch.compile(log_weights))
+        )
 
     def train():
         first = next(calls) * BATCH % (len(data) - BATCH)

@@ -16,6 +16,7 @@ EXPORTS = {
     "Hook": "iwae.training.hooks",
     "paper_schedule": "iwae.training.recipes",
     # Evaluation
+    "compare": "iwae.evaluation.comparison",
     "log_likelihood": "iwae.evaluation.likelihood",
     "prune": "iwae.evaluation.pruning",
     "unit_activity": "iwae.evaluation.activity",

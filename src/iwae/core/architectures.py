@@ -9,6 +9,7 @@ from iwae.core import streams
 from iwae.core.batches import ordered_batches
 from iwae.core.data import Data, Description, Split
 from iwae.core.errors import IwaeError
+from iwae.core.import_paths import build_by_path
 from iwae.core.likelihoods import make_likelihood
 from iwae.core.model import Model
 from iwae.core.networks import GAUSSIAN_HEADS, ConvDecoder, ConvEncoder, TanhMLP, initialise
@@ -60,6 +61,14 @@ def custom(
     model.units = _measure_units(model, data)
     model.architecture["latent"] = [None if layer is None else len(layer) for layer in model.units]
     return model
+
+
+def by_import_path(data: Data, encoder: str, decoder: str, latent: int, seed: int = 0) -> Model:
+    description = data.description
+    available = {"features": description.features, "image_shape": description.image_shape, "latent": latent}
+    available["heads"] = len(make_likelihood(description.likelihood).heads)
+    with streams.borrowed_globals(streams.stream(seed, "initial weights")):
+        return custom(data, build_by_path(encoder, available), build_by_path(decoder, available))
 
 
 def assemble(architecture: dict[str, Any], description: Description) -> Model:

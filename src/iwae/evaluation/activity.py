@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from iwae.core.files import PathLike
 from iwae.core.model import Model, check_model
 from iwae.core.moments import ACTIVE_FROM, posterior_mean_moments
+from iwae.core.tensorfile import read_tensors, write_tensors
 
 
 class Activity(list[Tensor]):
@@ -19,6 +22,20 @@ class Activity(list[Tensor]):
     def active(self, threshold: float = ACTIVE_FROM) -> list[int]:
         """The number of active units in each layer."""
         return [int((variance >= threshold).sum()) for variance in self]
+
+    def metrics(self) -> dict[str, int]:
+        """The content of `metrics/units.json`."""
+        return {f"layer{layer}": count for layer, count in enumerate(self.active(), start=1)}
+
+    def save(self, path: PathLike) -> None:
+        layers = {str(layer): torch.stack(pair) for layer, pair in enumerate(zip(self, self.means, strict=True))}
+        write_tensors(path, "activity", {}, layers)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Activity":
+        tensors = read_tensors(path, "activity")[1]
+        layers = [tensors[str(layer)] for layer in range(len(tensors))]
+        return cls([layer[0] for layer in layers], [layer[1] for layer in layers])
 
 
 def unit_activity(model: Model, x: Any, *, seed: int = 0) -> Activity:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
@@ -11,9 +11,13 @@ from torch import Tensor
 
 from iwae.core.batches import Batch
 from iwae.core.data import Split
+from iwae.core.files import PathLike
 from iwae.core.model import Model
+from iwae.core.tensorfile import read_tensors, write_tensors
+from iwae.evaluation.weights import curve_points
 
 PARETO_K_LIMIT = 0.7
+COLUMNS = ("per_example", "monte_carlo_variance", "ess", "pareto_k")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,23 @@ class Estimate:
     pareto_k: Tensor  # NaN with fewer than 25 samples
     data: Scored
     by_samples: dict[int, float] = field(default_factory=dict)  # the mean bound from the first n samples
+
+    @classmethod
+    def from_table(cls, table: Tensor, samples: int, data: Scored) -> "Estimate":
+        """From the rows of `WeightSummary.table`."""
+        variance, ess, pareto_k, *bounds = table.T.contiguous()
+        by_samples = {count: float(bound.mean()) for count, bound in zip(curve_points(samples), bounds, strict=True)}
+        return cls(bounds[-1], samples, variance, ess, pareto_k, data, by_samples)
+
+    def save(self, path: PathLike) -> None:
+        header = {"samples": self.samples, "data": asdict(self.data), "by_samples": list(self.by_samples.items())}
+        write_tensors(path, "estimate", header, {name: getattr(self, name) for name in COLUMNS})
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Estimate":
+        header, columns = read_tensors(path, "estimate")
+        data, by_samples = Scored(**header["data"]), dict(header["by_samples"])
+        return cls(samples=header["samples"], data=data, by_samples=by_samples, **columns)
 
     @property
     def mean(self) -> float:
@@ -79,6 +100,14 @@ class Estimate:
         }
         facts = {"samples": self.samples, "examples": len(self.per_example)}
         return rounded(figures) | facts | {"data": self.data.name, "binarisation": self.data.binarisation}
+
+    def describe(self, epochs: int | None = None) -> str:
+        binarisation = {"none": "not binarised"}.get(self.data.binarisation, f"{self.data.binarisation} binarisation")
+        trained = "" if epochs is None else f", after {epochs:,} epochs"
+        return (
+            f"NLL {-self.mean:.2f} +- {self.stderr:.2f} nats (Monte Carlo error {self.mc_stderr:.3f}; "
+            f"{self.samples:,} samples, {len(self.per_example):,} examples of {self.data.name}, {binarisation}{trained})"
+        )
 
     def __repr__(self) -> str:
         return (

@@ -40,42 +40,58 @@ def log_likelihood(
     `seed` draws the noise, and the pixels of dynamically binarised data. `batch_size` (examples at a time) and
     `chunk_size` (samples at a time) set the memory used, and change the result only by rounding.
     """
-    check_model(model)
-    samples, seed = check_count("samples", samples), check_count("seed", seed, least=0)
-    source = as_source(x, model.description)
-    backend = choose_backend(backend, "Evaluation", lambda: model_obstacle(model), binding.library)
-    log_weights = _fused(model) if backend == "fused" else _reference(model)
-    if batch_size is None:
-        batch_size = _default_batch_size(source, samples, backend)
-    key, witness, state = streams.stream(seed, "evaluation noise"), Witness(model, source), None
-    columns: dict[str, list[Tensor]] = {"bound": [], "variance": [], "ess": [], "pareto_k": []}
-    totals: dict[int, float] = {}
-    with model.evaluating(), Progress(f"L_{samples}", count_examples(source), "examples") as progress:
-        for batch in witness.watch(ordered_batches(model, source, check_count("batch_size", batch_size), seed)):
-            context, state = model.observe(batch.condition, state)
-            summary = WeightSummary(len(batch), samples)
-            chunk = _default_chunk_size(batch, backend) if chunk_size is None else check_count("chunk_size", chunk_size)
-            for first in range(0, samples, chunk):
-                noise = streams.KeyedNoise(key, batch.examples, range(first, min(first + chunk, samples)))
-                summary.add(log_weights(batch, context, noise))
-            _check_finite(summary.bound(), batch)
-            results = (
-                summary.bound(),
-                summary.monte_carlo_variance(),
-                summary.effective_sample_size(),
-                summary.pareto_k(),
-            )
-            for column, result in zip(columns.values(), results, strict=True):
-                column.append(result)
-            for count, bounds in summary.bounds.items():
-                totals[count] = totals.get(count, 0.0) + float(bounds.sum())
-            progress.advance(len(batch))
-    bound, variance, ess, pareto_k = map(torch.cat, columns.values())
-    by_samples = {count: total / len(bound) for count, total in totals.items()}
-    estimate = Estimate(bound, samples, variance, ess, pareto_k, witness.scored(), by_samples)
+    estimate = Scoring(model, x, samples, seed, backend, batch_size, chunk_size).run()
     if warning := estimate.warning():
         log.warning(warning)
     return estimate
+
+
+class Scoring:
+    def __init__(
+        self,
+        model: Model,
+        x: Any,
+        samples: int,
+        seed: int = 0,
+        backend: str = "auto",
+        batch_size: int | None = None,
+        chunk_size: int | None = None,
+    ) -> None:
+        check_model(model)
+        self.model, self.source = model, as_source(x, model.description)
+        self.samples, self.seed = check_count("samples", samples), check_count("seed", seed, least=0)
+        self.backend = choose_backend(backend, "Evaluation", lambda: model_obstacle(model), binding.library)
+        self.log_weights = _fused(model) if self.backend == "fused" else _reference(model)
+        default = _default_batch_size(self.source, samples, self.backend)
+        self.batch_size = default if batch_size is None else check_count("batch_size", batch_size)
+        self.chunk_size = None if chunk_size is None else check_count("chunk_size", chunk_size)
+
+    def run(
+        self, finished: Tensor | None = None, on_batch: Callable[[list[Tensor]], None] = lambda _: None
+    ) -> Estimate:
+        """`on_batch` sees the table so far, in parts. Given back as `finished`, that lets a stopped run go on."""
+        model, witness, state = self.model, Witness(self.model, self.source), None
+        parts, skip = ([], 0) if finished is None else ([finished], len(finished))
+        with (
+            model.evaluating(),
+            Progress(f"L_{self.samples}", count_examples(self.source), "examples", skip) as progress,
+        ):
+            for batch in witness.watch(ordered_batches(model, self.source, self.batch_size, self.seed)):
+                context, state = model.observe(batch.condition, state)
+                if (skip := skip - len(batch)) < 0:
+                    parts.append(self._score(batch, context))
+                    on_batch(parts)
+                    progress.advance(len(batch))
+        return Estimate.from_table(torch.cat(parts), self.samples, witness.scored())
+
+    def _score(self, batch: Batch, context: Tensor | None) -> Tensor:
+        summary, key = WeightSummary(len(batch), self.samples), streams.stream(self.seed, "evaluation noise")
+        chunk = self.chunk_size or _default_chunk_size(batch, self.backend)
+        for first in range(0, self.samples, chunk):
+            noise = streams.KeyedNoise(key, batch.examples, range(first, min(first + chunk, self.samples)))
+            summary.add(self.log_weights(batch, context, noise))
+        check_finite(summary.bound(), batch)
+        return summary.table()
 
 
 def _reference(model: Model) -> LogWeights:
@@ -107,7 +123,7 @@ def _default_chunk_size(batch: Batch, backend: str) -> int:
     return max(1, _rows_at_once(batch.x[0].numel(), backend) // len(batch))
 
 
-def _check_finite(bound: Tensor, batch: Batch) -> None:
+def check_finite(bound: Tensor, batch: Batch) -> None:
     if not bound.isfinite().all():
         example = batch.examples[int((~bound.isfinite()).nonzero()[0])] + 1
         raise IwaeError(

@@ -18,6 +18,8 @@ from iwae.evaluation.wiring import NotPrunable, makers, readers, watch
 def prune(model: Model, activity: Activity, threshold: float = ACTIVE_FROM) -> Model:
     """A new model without the units whose activity is below `threshold`."""
     check_model(model)
+    if None in model.units:
+        raise NotPrunable("This model cannot be pruned: its latent layer is a map, not a flat vector.")
     sizes = [len(units or ()) for units in model.units]
     if not isinstance(activity, Activity) or [len(layer) for layer in activity] != sizes:
         raise IwaeError(

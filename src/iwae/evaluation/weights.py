@@ -35,6 +35,11 @@ class WeightSummary:
         self.largest = candidates.topk(min(self.tail_length + 1, candidates.shape[1])).values
         self.seen += log_w.shape[1]
 
+    def table(self) -> Tensor:
+        """A row for each example: Monte Carlo variance, effective sample size, k-hat, then L_n along the curve."""
+        diagnostics = [self.monte_carlo_variance(), self.effective_sample_size(), self.pareto_k()]
+        return torch.stack([*diagnostics, *list(self.bounds.values())[:-1], self.bound()], dim=1)
+
     def bound(self) -> Tensor:
         return self.log_sum - math.log(self.samples)
 

@@ -1,0 +1,184 @@
+# Each stage lists its script, the code that it imports, and the files that it reads. A test holds the list true.
+# Only `plan` reads params.yaml, so a changed parameter reruns just the stages whose effective settings change.
+
+vars:
+  - python: PATH="$DVC_ROOT/.venv/bin:$PATH" python
+
+stages:
+  plan:
+    desc: Check the parameters, and write each stage's effective settings
+    cmd: ${python} -m stages.plan
+    deps:
+      [stages/plan.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/sources/options.py, src/iwae/training,
+       "${network.code}"]
+    params:
+      - params.yaml:
+    outs:
+      - data/plan
+
+  prepare:
+    desc: Read and split the data
+    cmd: ${python} -m stages.prepare
+    deps:
+      [stages/prepare.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/sources,
+       data/plan/prepare.json, data/mnist, "${data.path}"]
+    outs:
+      - data/prepared.safetensors
+
+  init:
+    desc: Build the untrained model
+    cmd: ${python} -m stages.init
+    deps:
+      [stages/init.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       data/prepared.safetensors, data/plan/network.json, data/plan/init.json]
+    outs:
+      - data/checkpoints/s0.safetensors
+
+  train:
+    foreach: {s1: s0, s2: s1, s3: s2, s4: s3, s5: s4, s6: s5, s7: s6, s8: s7}
+    do:
+      desc: Train one stage, from the checkpoint of the one before
+      cmd: ${python} -m stages.train ${key} ${item}
+      deps:
+        [stages/train.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+         src/iwae/training, src/iwae/kernels/common, src/iwae/kernels/train,
+         data/prepared.safetensors, data/plan/network.json, "data/plan/${key}.json",
+         "data/checkpoints/${item}.safetensors"]
+      outs:
+        - data/checkpoints/${key}.safetensors
+      plots:
+        - metrics/curves/${key}.csv: {cache: false}
+
+  evaluate:
+    foreach: [test, train]
+    do:
+      desc: Estimate the NLL of one split
+      cmd: ${python} -m stages.evaluate ${item}
+      deps:
+        [stages/evaluate.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+         src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+         data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/checkpoints/s8.safetensors]
+      outs:
+        - data/results/${item}.safetensors
+      metrics:
+        - metrics/${item}.json: {cache: false}
+      plots:
+        - metrics/curves/${item}_bound.csv: {cache: false}
+
+  activity:
+    desc: Measure which latent units are active
+    cmd: ${python} -m stages.activity
+    deps:
+      [stages/activity.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/evaluation/activity.py,
+       data/prepared.safetensors, data/plan/network.json, data/plan/activity.json, data/checkpoints/s8.safetensors]
+    outs:
+      - data/results/activity.safetensors
+    metrics:
+      - metrics/units.json: {cache: false}
+
+  prune:
+    desc: Remove the inactive units
+    cmd: ${python} -m stages.prune
+    deps:
+      [stages/prune.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/evaluation/activity.py, src/iwae/evaluation/pruning.py, src/iwae/evaluation/wiring.py,
+       data/prepared.safetensors, data/plan/network.json, data/plan/prune.json, data/checkpoints/s8.safetensors,
+       data/results/activity.safetensors]
+    outs:
+      - data/checkpoints/pruned.safetensors
+      - data/results/pruning.json
+
+  evaluate_pruned:
+    desc: Estimate the pruned model's NLL, with paired noise
+    cmd: ${python} -m stages.evaluate_pruned
+    deps:
+      [stages/evaluate_pruned.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       stages/evaluate.py, src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+       data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json,
+       data/checkpoints/pruned.safetensors, data/results/pruning.json, data/results/test.safetensors]
+    metrics:
+      - metrics/pruned.json: {cache: false}
+
+  continue_training:
+    foreach: ${continue_with}
+    do:
+      desc: Go on from stage 8 with another objective
+      cmd: ${python} -m stages.continue_training ${item}
+      deps:
+        [stages/continue_training.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+         stages/train.py, src/iwae/training, src/iwae/kernels/common, src/iwae/kernels/train,
+         data/prepared.safetensors, data/plan/network.json, "data/plan/continue_${item}.json",
+         data/checkpoints/s8.safetensors]
+      outs:
+        - data/checkpoints/continue_${item}.safetensors
+      plots:
+        - metrics/continue_${item}/curve.csv: {cache: false}
+
+  continue_analysis:
+    foreach: ${continue_with}
+    do:
+      desc: Repeat the analysis after the change of objective
+      cmd: ${python} -m stages.continue_analysis ${item}
+      deps:
+        [stages/continue_analysis.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+         stages/evaluate.py, stages/activity.py, stages/prune.py, stages/evaluate_pruned.py, src/iwae/evaluation,
+         src/iwae/kernels/common, src/iwae/kernels/evaluate,
+         data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/plan/activity.json,
+         data/plan/prune.json, "data/checkpoints/continue_${item}.safetensors"]
+      outs:
+        - data/checkpoints/continue_${item}_pruned.safetensors
+        - data/results/continue_${item}
+      metrics:
+        - metrics/continue_${item}/test.json: {cache: false}
+        - metrics/continue_${item}/train.json: {cache: false}
+        - metrics/continue_${item}/units.json: {cache: false}
+        - metrics/continue_${item}/pruned.json: {cache: false}
+      plots:
+        - metrics/continue_${item}/curves/test_bound.csv: {cache: false}
+        - metrics/continue_${item}/curves/train_bound.csv: {cache: false}
+
+plots:
+  - Training bound:
+      x: epoch
+      y_label: -L_k (nats)
+      y:
+        metrics/curves/s1.csv: train_nll
+        metrics/curves/s2.csv: train_nll
+        metrics/curves/s3.csv: train_nll
+        metrics/curves/s4.csv: train_nll
+        metrics/curves/s5.csv: train_nll
+        metrics/curves/s6.csv: train_nll
+        metrics/curves/s7.csv: train_nll
+        metrics/curves/s8.csv: train_nll
+  - Validation bound:
+      x: epoch
+      y_label: -L_5 (nats)
+      y:
+        metrics/curves/s1.csv: validation_nll
+        metrics/curves/s2.csv: validation_nll
+        metrics/curves/s3.csv: validation_nll
+        metrics/curves/s4.csv: validation_nll
+        metrics/curves/s5.csv: validation_nll
+        metrics/curves/s6.csv: validation_nll
+        metrics/curves/s7.csv: validation_nll
+        metrics/curves/s8.csv: validation_nll
+  - Active units:
+      x: epoch
+      y_label: units in layer 1
+      y:
+        metrics/curves/s1.csv: active_units_1
+        metrics/curves/s2.csv: active_units_1
+        metrics/curves/s3.csv: active_units_1
+        metrics/curves/s4.csv: active_units_1
+        metrics/curves/s5.csv: active_units_1
+        metrics/curves/s6.csv: active_units_1
+        metrics/curves/s7.csv: active_units_1
+        metrics/curves/s8.csv: active_units_1
+  - NLL against samples:
+      x: samples
+      y:
+        metrics/curves/test_bound.csv: nll
+        metrics/curves/train_bound.csv: nll

@@ -1,0 +1,28 @@
+"""Your own networks go in this folder. Try these with:
+
+    dvc exp run -S network.encoder=example:Encoder -S network.decoder=example:Decoder
+
+A constructor receives those of `features`, `image_shape`, `latent` and `heads` that it names.
+"""
+
+from torch import Tensor, nn
+
+
+class Encoder(nn.Module):
+    def __init__(self, features: int, latent: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(features, 400), nn.ReLU(), nn.Linear(400, 2 * latent))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_sigma = self.body(x).chunk(2, dim=1)
+        return mean, log_sigma
+
+
+class Decoder(nn.Module):
+    def __init__(self, features: int, latent: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.body = nn.Sequential(nn.Linear(latent, 400), nn.ReLU(), nn.Linear(400, heads * features))
+
+    def forward(self, h: Tensor) -> tuple[Tensor, ...]:
+        return self.body(h).chunk(self.heads, dim=1)

@@ -1,0 +1,74 @@
+# Change a value here, or for one experiment: dvc exp run -S k=50
+# null takes the preset's or the recipe's value. docs/parameters.md describes every key.
+
+k: 1                # samples per example in training
+objective: iwae     # vae, iwae, dreg, stl, miwae, ciwae, piwae, renyi
+layers: 1           # stochastic layers: 1 or 2, or more with `latent`
+dataset: mnist      # mnist, omniglot, mnist_fixed, fashion_mnist
+preset: quick       # quick (not the paper's result), paper, smoke
+recipe: released    # released (the authors' program), paper (the paper's text)
+seed: 0
+backend: auto       # auto, fused, reference
+device: cpu         # cpu, cuda, auto
+continue_with: []   # [iwae] or [vae]: change the objective after stage 8
+
+resample: null      # backward through this many of the k samples
+groups: null        # miwae, piwae
+beta: null          # ciwae
+alpha: null         # renyi
+
+latent: null        # units in each stochastic layer, such as [100, 50]
+hidden: null        # hidden widths, such as [200, 200]
+network:
+  kind: mlp         # mlp, conv
+  encoder: null     # your own, such as example:Encoder
+  decoder: null
+  code: networks    # the file or folder that holds them
+
+data:
+  path: data/builtin.txt  # your own file or folder; git ignores data/own/
+  likelihood: null  # bernoulli, gaussian, discretised, negative_binomial
+  id_column: null
+  label_column: null
+  split_column: null
+  ignore_columns: null
+  validation_fraction: 0.1
+  test_fraction: 0.1
+  split_seed: 0
+  key: null
+  image_shape: null
+  transpose: null
+  header: null
+  decimal: null
+
+batch_size: null
+shuffle: null
+optimizer: null     # released_adam, adam, sgd, rmsprop
+momentum: null
+weight_decay: null
+lr: null            # for all stages
+scheduler: null     # constant, cosine, milestones such as 200-400
+schedule:
+  s1: {epochs: null, lr: null}
+  s2: {epochs: null, lr: null}
+  s3: {epochs: null, lr: null}
+  s4: {epochs: null, lr: null}
+  s5: {epochs: null, lr: null}
+  s6: {epochs: null, lr: null}
+  s7: {epochs: null, lr: null}
+  s8: {epochs: null, lr: null}
+
+evaluate:
+  samples: null
+  examples: null    # scored from each split
+  seed: 0
+prune:
+  threshold: 0.01
+diagnostics:        # turning one on trains nothing
+  ais: false
+  gap: false
+  units_curve: false
+  probe: false
+  export: false
+  examples: null
+  steps: null

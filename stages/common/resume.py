@@ -1,0 +1,31 @@
+"""Where unfinished work waits. DVC deletes a stage's outputs before it runs, so this lies outside its view."""
+
+import filecmp
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+SAVE_SECONDS = float(os.environ.get("IWAE_SAVE_SECONDS") or 20)
+ABANDONED_SECONDS = {"*.tmp": 3600, "*.safetensors": 90 * 86400}
+
+
+def resume_folder() -> Path:
+    # In a queued experiment DVC_ROOT is still the main workspace, which outlives the experiment's copy.
+    return Path(os.environ.get("IWAE_RESUME_DIR") or Path(os.environ.get("DVC_ROOT", ".")) / ".iwae/resume")
+
+
+def resume_file(key: str) -> Path:
+    return resume_folder() / f"{key}.safetensors"
+
+
+def release(recorded: Path) -> None:
+    """Deletes the resume file that equals this input of the running stage, and files abandoned long ago.
+
+    A stage cannot delete its own: a kill before DVC records the output would lose the whole stage.
+    """
+    for pattern, seconds in ABANDONED_SECONDS.items():
+        for path in resume_folder().glob(pattern):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > seconds or filecmp.cmp(path, recorded, shallow=False):
+                    path.unlink()

@@ -1,0 +1,21 @@
+"""Repeats the analysis after a change of objective."""
+
+from stages.activity import measure_activity
+from stages.common.branch import Branch
+from stages.common.runner import Stage, run_stage
+from stages.evaluate import evaluate_split
+from stages.evaluate_pruned import evaluate_pruned
+from stages.prune import prune_model
+
+
+def main(stage: Stage) -> None:
+    branch = Branch.continued(*stage.arguments)
+    evaluate_split(stage, branch, "test")
+    evaluate_split(stage, branch, "train")
+    measure_activity(branch)
+    prune_model(branch)
+    evaluate_pruned(stage, branch)
+
+
+if __name__ == "__main__":
+    run_stage(__file__, main)

@@ -1,0 +1,29 @@
+"""Reads and splits the data."""
+
+from pathlib import Path
+
+from iwae.core.data import SPLITS, Data
+from iwae.core.datafile import save_data
+from iwae.core.errors import IwaeError
+from iwae.core.progress import log
+from iwae.sources.load import load_dataset
+from stages.common.branch import PREPARED
+from stages.common.runner import Stage, plan, run_stage
+
+
+def main(stage: Stage) -> None:
+    settings = plan("prepare")
+    data = load_dataset(Path(settings["path"]) if "path" in settings else settings["dataset"], **settings["options"])
+    if data.test is None:
+        raise IwaeError(
+            "The data have no test split, and the pipeline scores one. Add one, or raise data.test_fraction."
+        )
+    if settings["sizes"]:
+        splits = (getattr(data, name) for name in SPLITS)
+        data = Data(*(split and split[:size] for split, size in zip(splits, settings["sizes"], strict=True)))
+    save_data(data, PREPARED)
+    log.info(repr(data))
+
+
+if __name__ == "__main__":
+    run_stage(__file__, main)
