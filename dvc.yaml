@@ -102,6 +102,87 @@ stages:
     metrics:
       - metrics/pruned.json: {cache: false}
 
+  ais:
+    desc: Annealed importance sampling (off by default)
+    cmd: ${python} -m stages.ais
+    deps:
+      [stages/ais.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+       data/prepared.safetensors, data/plan/network.json, data/plan/ais.json, data/checkpoints/s8.safetensors]
+    outs:
+      - data/results/ais
+    metrics:
+      - metrics/ais.json: {cache: false}
+
+  bdmc:
+    desc: Two-sided bounds on simulated data (off by default)
+    cmd: ${python} -m stages.bdmc
+    deps:
+      [stages/bdmc.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+       data/prepared.safetensors, data/plan/network.json, data/plan/bdmc.json, data/checkpoints/s8.safetensors]
+    metrics:
+      - metrics/bdmc.json: {cache: false}
+
+  gap:
+    desc: Split the inference gap (off by default)
+    cmd: ${python} -m stages.gap
+    deps:
+      [stages/gap.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+       data/prepared.safetensors, data/plan/network.json, data/plan/gap.json, data/checkpoints/s8.safetensors,
+       data/results/ais]
+    metrics:
+      - metrics/gap.json: {cache: false}
+
+  units_curve:
+    desc: The NLL against the units kept (off by default)
+    cmd: ${python} -m stages.units_curve
+    deps:
+      [stages/units_curve.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+       data/prepared.safetensors, data/plan/network.json, data/plan/units_curve.json,
+       data/checkpoints/s8.safetensors, data/results/activity.safetensors]
+    metrics:
+      - metrics/units_curve.json: {cache: false}
+
+  probe:
+    desc: A linear probe on the codes, where there are labels
+    cmd: ${python} -m stages.probe
+    deps:
+      [stages/probe.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/evaluation/probe.py,
+       data/prepared.safetensors, data/plan/network.json, data/plan/probe.json, data/checkpoints/s8.safetensors]
+    metrics:
+      - metrics/probe.json: {cache: false}
+
+  export:
+    desc: Write each example's log-likelihood and code as CSV
+    cmd: ${python} -m stages.export
+    deps:
+      [stages/export.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       stages/evaluate.py, src/iwae/report/exports.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate,
+       data/prepared.safetensors, data/plan/network.json, data/plan/export.json, data/checkpoints/s8.safetensors,
+       data/results/test.safetensors, data/results/train.safetensors]
+    outs:
+      - metrics/exports
+
+  report:
+    desc: Draw the figures and write the report
+    cmd: ${python} -m stages.report
+    deps:
+      [stages/report.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+       src/iwae/report, src/iwae/evaluation, src/iwae/training,
+       data/prepared.safetensors, data/plan/network.json, data/plan/report.json, data/checkpoints/s8.safetensors,
+       data/results/test.safetensors, data/results/train.safetensors, data/results/activity.safetensors,
+       metrics/pruned.json, metrics/ais.json, metrics/bdmc.json, metrics/gap.json, metrics/units_curve.json,
+       metrics/probe.json]
+    outs:
+      - metrics/report.html
+    plots:
+      - metrics/figures
+
   continue_training:
     foreach: ${continue_with}
     do:
@@ -139,6 +220,22 @@ stages:
       plots:
         - metrics/continue_${item}/curves/test_bound.csv: {cache: false}
         - metrics/continue_${item}/curves/train_bound.csv: {cache: false}
+
+  continue_report:
+    foreach: ${continue_with}
+    do:
+      desc: The figures and the report after the change of objective
+      cmd: ${python} -m stages.continue_report ${item}
+      deps:
+        [stages/continue_report.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+         stages/report.py, src/iwae/report, src/iwae/evaluation, src/iwae/training,
+         data/prepared.safetensors, data/plan/network.json, data/plan/report.json, data/plan/s8.json,
+         "data/checkpoints/continue_${item}.safetensors", "data/results/continue_${item}",
+         "metrics/continue_${item}/pruned.json"]
+      outs:
+        - metrics/continue_${item}/report.html
+      plots:
+        - metrics/continue_${item}/figures
 
 plots:
   - Training bound:

@@ -64,11 +64,12 @@ evaluate:
   seed: 0
 prune:
   threshold: 0.01
+probe: {top_k: 5, threshold: 0.5}
 diagnostics:        # turning one on trains nothing
   ais: false
+  bdmc: false
   gap: false
   units_curve: false
-  probe: false
-  export: false
+  export_all: false # export every split, not only the test examples
   examples: null
   steps: null

@@ -50,12 +50,17 @@ class PruneParameters(Checked):
 
 class DiagnosticParameters(Checked):
     ais: bool = False
+    bdmc: bool = False
     gap: bool = False
     units_curve: bool = False
-    probe: bool = False
-    export: bool = False
+    export_all: bool = False
     examples: Count | None = None
     steps: Count | None = None
+
+
+class ProbeParameters(Checked):
+    top_k: Count = 5
+    threshold: Mixture = 0.5
 
 
 class Parameters(Checked):
@@ -87,6 +92,7 @@ class Parameters(Checked):
     schedule: Schedule = Schedule()
     evaluate: EvaluateParameters = EvaluateParameters()
     prune: PruneParameters = PruneParameters()
+    probe: ProbeParameters = ProbeParameters()
     diagnostics: DiagnosticParameters = DiagnosticParameters()
 
     @field_validator("continue_with")

@@ -34,18 +34,28 @@ def make_plans(values: Any) -> dict[str, Plan]:
     preset, device = PRESETS[p.preset], _device(p.device)
     scoring = {"seed": p.evaluate.seed, "device": device}
     evaluate = scoring | {"backend": p.backend, "samples": p.evaluate.samples or preset.samples}
+    examples = {"examples": p.evaluate.examples or preset.examples}
     plans = {
         "prepare": _prepare(p),
         **_model(p),
         **_training(p, device),
-        "evaluate": evaluate | {"examples": p.evaluate.examples or preset.examples},
+        "evaluate": evaluate | examples,
         "activity": scoring,
         "prune": {"threshold": p.prune.threshold},
+        "probe": scoring | p.probe.model_dump(),
+        "export": evaluate | examples | {"all": p.diagnostics.export_all},
         **_diagnostics(p, scoring, evaluate),
     }
-    stages = [[plans[f"s{number}"][key] for key in ("epochs", "lr")] for number in range(1, 9)]
-    report = {"preset": p.preset, "recipe": p.recipe, "objective": p.objective, "stages": stages}
-    plans["report"] = report | {"scheduler": plans["s1"]["scheduler"], "own_data": "path" in plans["prepare"]}
+    stages = [plans[name] for name, _ in p.schedule]
+    plans["report"] = {
+        "preset": p.preset,
+        "recipe": p.recipe,
+        "epochs": [stage["epochs"] for stage in stages],
+        "lr": ", ".join(f"{stage['lr']:.3g}" for stage in stages),
+        "scheduler": stages[0]["scheduler"]["name"],
+        "evaluate.seed": p.evaluate.seed,
+        "prune.threshold": p.prune.threshold,
+    }
     return plans
 
 
@@ -138,12 +148,12 @@ def _diagnostics(p: Parameters, scoring: Plan, evaluate: Plan) -> dict[str, Plan
     costly = {"examples": given.examples or (4 if smoke else 40), "steps": given.steps or (20 if smoke else None)}
     plans = {
         "ais": evaluate | costly,
-        "gap": evaluate | costly,
+        "bdmc": scoring | costly,
+        "gap": scoring | costly,
         "units_curve": evaluate | {"examples": given.examples or 1000},
-        "probe": scoring,
-        "export": evaluate,
     }
-    return {name: plan if getattr(given, name) else {} for name, plan in plans.items()}
+    on = given.model_dump() | {"ais": given.ais or given.gap}  # the gap needs AIS's estimate of log p(x)
+    return {name: plan if on[name] else {} for name, plan in plans.items()}
 
 
 def _device(name: str) -> str:
@@ -171,8 +181,8 @@ def main(stage: Stage) -> None:
         write_json(f"data/plan/{name}.json", plan)
     report, settings = plans["report"], plans["s1"]["settings"]
     log.info(
-        f"Plan: {report['objective']} with k={settings['k']} for {sum(epochs for epochs, _ in report['stages']):,} "
-        f"epochs, then L_{plans['evaluate']['samples']} (preset {report['preset']})."
+        f"Plan: {sum(report['epochs']):,} epochs of {settings['objective']} with k={settings['k']}, "
+        f"then L_{plans['evaluate']['samples']} (preset {report['preset']})."
     )
 
 

@@ -16,6 +16,10 @@ EXPORTS = {
     "Hook": "iwae.training.hooks",
     "paper_schedule": "iwae.training.recipes",
     # Evaluation
+    "ais": "iwae.evaluation.annealing",
+    "bdmc": "iwae.evaluation.annealing",
+    "inference_gap": "iwae.evaluation.gap",
+    "linear_probe": "iwae.evaluation.probe",
     "compare": "iwae.evaluation.comparison",
     "log_likelihood": "iwae.evaluation.likelihood",
     "prune": "iwae.evaluation.pruning",

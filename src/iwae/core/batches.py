@@ -108,7 +108,7 @@ def _split_of_array(x: Any, description: Description) -> Split:
             raise IwaeError("This model takes bits, or intensities from 0 to 1. Divide 8-bit pixels by 255.")
         binarisation = "dynamic" if ((values > 0) & (values < 1)).any() else "fixed"
     features = None if description.features is None else values.shape[1]
-    own = replace(description, name="given examples", features=features, binarisation=binarisation)
+    own = replace(description, name="given examples", features=features, binarisation=binarisation, builtin=False)
     return Split(values, own, np.arange(len(values)))
 
 

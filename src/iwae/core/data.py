@@ -24,6 +24,7 @@ class Description:
     features: int | None = None
     image_shape: tuple[int, int, int] | None = None  # channels, height, width
     columns: tuple[str, ...] | None = None
+    builtin: bool = False  # a user's file may have a built-in set's name
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Description":

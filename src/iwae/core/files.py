@@ -4,24 +4,27 @@ import errno
 import json
 import os
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from iwae.core.errors import IwaeError
 
 PathLike = str | os.PathLike[str]
 
 
-def write_bytes(path: PathLike, content: bytes) -> None:
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` once it is whole and on the disk."""
     path = Path(path)
     # A name of its own for each writer: two processes may save to one path.
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
+        with temporary.open("w+b") as file:
+            yield file
+        with temporary.open("r+b") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
@@ -29,6 +32,11 @@ def write_bytes(path: PathLike, content: bytes) -> None:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def write_bytes(path: PathLike, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def write_text(path: PathLike, text: str) -> None:

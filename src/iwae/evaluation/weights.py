@@ -12,6 +12,8 @@ MIN_TAIL = 5
 class WeightSummary:
     """Running sums over the log weights of some examples, in float64."""
 
+    FIRST_BOUND = 3  # the column of `table` where the bounds start
+
     def __init__(self, examples: int, samples: int) -> None:
         self.samples, self.seen = samples, 0
         self.log_sum = torch.full((examples,), -math.inf, dtype=torch.float64)

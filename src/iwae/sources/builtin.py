@@ -102,7 +102,7 @@ def _hold_out(images: np.ndarray, labels: np.ndarray, count: int) -> list[Part]:
 
 
 def _assemble(name: str, binarisation: Binarisation, parts: list[Part]) -> Data:
-    description = Description(name, "bernoulli", binarisation, features=784, image_shape=(1, 28, 28))
+    description = Description(name, "bernoulli", binarisation, features=784, image_shape=(1, 28, 28), builtin=True)
     splits = [
         Split(
             torch.from_numpy(np.ascontiguousarray(images).reshape(-1, 784)), description, np.arange(len(images)), labels

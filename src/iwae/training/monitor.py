@@ -26,7 +26,7 @@ class EpochMonitor:
             self.validation, self.batch_size = self.validation[:VALIDATION_EXAMPLES], 200
         flat = isinstance(data.train, Split) and None not in model.units
         self.activity_examples = data.train[:ACTIVITY_EXAMPLES] if flat else None
-        self.names = ["epoch", "step", "lr", "train_nll"]
+        self.names = ["epoch", "step", "k", "lr", "train_nll"]
         self.names += ["validation_nll"] * (self.validation is not None)
         self.names += [f"active_units_{layer + 1}" for layer in range(len(model.units)) if flat]
         self.names += self.metrics
@@ -34,7 +34,8 @@ class EpochMonitor:
     def row(self, run: Run) -> dict[str, float]:
         """The record of the epoch that is ending."""
         position = run.position
-        values: list[Any] = [position.epoch + 1, position.step, run.lr, -position.bound_sum / position.examples]
+        values: list[Any] = [position.epoch + 1, position.step, run.settings["k"], run.lr]
+        values.append(-position.bound_sum / position.examples)
         streams.seed_globals(streams.stream(0, "monitor"))
         if self.validation is not None:
             values.append(self._validation_nll(run.model))

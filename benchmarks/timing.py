@@ -1,0 +1,67 @@
+"""What the benchmarks share: timing iwae through its public API, and printing tables."""
+
+import logging
+import math
+import time
+
+import torch
+
+import iwae
+from iwae.harness.machine import processor_name
+
+BATCH = 20
+logging.getLogger("iwae").setLevel(logging.ERROR)
+
+
+class Training:
+    """Called with seconds, returns the milliseconds of one step of `iwae.fit`, its validation included."""
+
+    def __init__(self, data, layers=1, threads=None, **options):
+        self.data, self.options, self.threads = data, options, threads or torch.get_num_threads()
+        self.model = iwae.mlp(data, layers=layers)
+        self.milliseconds = 10.0
+        self(1.0)
+
+    def __call__(self, seconds):
+        examples = int(1000 * seconds / self.milliseconds) * BATCH
+        data = iwae.Data(self.data.train[:examples], self.data.validation)
+        epochs = math.ceil(examples / len(self.data.train))
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.threads)
+        started = time.perf_counter()
+        steps = iwae.fit(self.model, data, epochs=epochs, **self.options).step
+        self.milliseconds = 1000 * (time.perf_counter() - started) / steps
+        torch.set_num_threads(before)
+        return self.milliseconds
+
+
+class Evaluation:
+    """Called with seconds, returns the milliseconds of L_5000 for one image."""
+
+    def __init__(self, data, layers=1, **options):
+        self.data, self.options, self.model = data, options, iwae.mlp(data, layers=layers)
+        self.milliseconds = 50.0
+        self(0.5)
+
+    def __call__(self, seconds):
+        images = self.data.test[: int(1000 * seconds / self.milliseconds)]
+        started = time.perf_counter()
+        iwae.log_likelihood(self.model, images, samples=5000, **self.options)
+        self.milliseconds = 1000 * (time.perf_counter() - started) / len(images)
+        return self.milliseconds
+
+
+def print_machine():
+    capability = torch.backends.cpu.get_cpu_capability()
+    print(f"{processor_name()}, {capability}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}\n")
+
+
+def print_row(*cells):
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
+
+
+def print_header(*cells):
+    print_row(*cells)
+    print("|" + "---|" * len(cells))

@@ -1,0 +1,134 @@
+"""Annealed importance sampling (Neal 2001) from q(h | x) to the posterior, and BDMC's bounds (Grosse et al. 2015)."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from iwae.core import streams
+from iwae.core.batches import count_examples
+from iwae.core.errors import IwaeError
+from iwae.core.model import Model, check_model
+from iwae.core.progress import Progress
+from iwae.core.validation import check_count
+from iwae.evaluation.estimate import Estimate
+from iwae.evaluation.hmc import Point, transition
+from iwae.evaluation.likelihood import check_finite
+from iwae.evaluation.weights import WeightSummary
+from iwae.evaluation.whitened import Whitened, whitened_batches
+
+STEPS, CHAINS, LEAPFROG = 1000, 16, 10
+PILOT_STEPS, PILOT_CHAINS, TARGET_ACCEPTANCE = 200, 4, 0.65
+
+
+class Sandwich(NamedTuple):
+    """Bounds on log p(x) that hold on average. The smaller their gap, the closer AIS is to the truth."""
+
+    lower: Estimate
+    upper: Estimate
+
+    @property
+    def gap(self) -> float:
+        return self.upper.mean - self.lower.mean
+
+
+def ais(
+    model: Model, x: Any, *, steps: int = STEPS, chains: int = CHAINS, leapfrog: int = LEAPFROG, seed: int = 0
+) -> Estimate:
+    """A stochastic lower bound on log p(x), as from `log_likelihood`, whose `samples` are the chains."""
+    check_model(model)
+    targets, witness = whitened_batches(model, x, seed)
+    total = count_examples(witness.source)
+    with model.evaluating(), Progress("AIS", total and total * chains * steps, "moves") as progress:
+        annealer = Annealer(steps, chains, leapfrog, seed, progress)
+        tables = [annealer.run(target, annealer.tune(target)) for target in targets]
+    return Estimate.from_table(torch.cat(tables), chains, witness.scored())
+
+
+def bdmc(
+    model: Model,
+    examples: int = 40,
+    *,
+    steps: int = STEPS,
+    chains: int = CHAINS,
+    leapfrog: int = LEAPFROG,
+    seed: int = 0,
+) -> Sandwich:
+    """Bounds log p(x) from both sides on examples that the model simulates, whose h is an exact posterior sample."""
+    check_model(model)
+    if model.conditional:
+        raise IwaeError("BDMC simulates data, which a conditional model cannot do alone. Use iwae.ais.")
+    examples, rng = check_count("examples", examples), np.random.default_rng(streams.stream(seed, "simulation"))
+    forward, reverse = [], []
+    with model.evaluating(), Progress("BDMC", 2 * examples * chains * steps, "moves") as progress:
+        annealer, features = Annealer(steps, chains, leapfrog, seed, progress), model.description.features
+        latents = model.generate(examples, rng)
+        x = model.likelihood.draw(model.decode(latents[0], None, [features] if features else None), rng).squeeze(1)
+        targets, witness = whitened_batches(model, x, seed)
+        for target in targets:
+            step_sizes = annealer.tune(target)
+            forward.append(annealer.run(target, step_sizes))
+            exact = target.noise_of([h[target.batch.examples] for h in latents])
+            table = annealer.run(target, step_sizes, exact)  # which estimates 1 / p(x)
+            table[:, WeightSummary.FIRST_BOUND :] *= -1
+            reverse.append(table)
+    return Sandwich(
+        *(Estimate.from_table(torch.cat(tables), chains, witness.scored()) for tables in (forward, reverse))
+    )
+
+
+@dataclass
+class Annealer:
+    steps: int
+    chains: int
+    leapfrog: int
+    seed: int
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "chains", "leapfrog"):
+            check_count(name, getattr(self, name))
+
+    def tune(self, target: Whitened) -> Tensor:
+        """Step sizes along the path, as [pilot steps + 1, batch], from a pilot run that is then thrown away.
+
+        Adapting during the run that counts would make a move depend on the chain's past, which biases the estimate.
+        """
+        chains, steps = range(PILOT_CHAINS), min(PILOT_STEPS, max(self.steps, 40))
+        point = Point.at(target, target.normal(streams.stream(self.seed, "pilot"), chains))
+        sizes = [target.batch.x.new_full([len(target.batch)], 0.3)]
+        for step, beta in enumerate(temperatures(steps)[1:]):
+            key = streams.stream(self.seed, "pilot", step)
+            point, chance = transition(target, point, beta, sizes[-1], self.leapfrog, key, chains)
+            sizes.append(sizes[-1] * (0.4 * (chance.mean(1) - TARGET_ACCEPTANCE)).exp())
+        return torch.stack(sizes)
+
+    def run(self, target: Whitened, step_sizes: Tensor, exact: Tensor | None = None) -> Tensor:
+        """Anneals from q, or back from an `exact` posterior sample. Returns `WeightSummary.table`."""
+        summary, betas = WeightSummary(len(target.batch), self.chains), temperatures(self.steps)
+        direction, path = (
+            ("forward", range(self.steps + 1)) if exact is None else ("reverse", range(self.steps, -1, -1))
+        )
+        for chains in target.chunks(self.chains):
+            start = target.normal(streams.stream(self.seed, direction), chains)
+            point = Point.at(target, start if exact is None else exact.expand_as(start))
+            log_weight = torch.zeros(point.log_w.shape, dtype=torch.float64)
+            for before, now in itertools.pairwise(path):
+                log_weight += (betas[now] - betas[before]) * point.log_w.cpu().double()
+                size = step_sizes[math.ceil(now / self.steps * (len(step_sizes) - 1))]
+                key = streams.stream(self.seed, direction, now)
+                point, _ = transition(target, point, betas[now], size, self.leapfrog, key, chains)
+                self.progress.advance(len(target.batch) * len(chains))
+            summary.add(log_weight)
+        check_finite(summary.bound(), target.batch)
+        return summary.table()
+
+
+def temperatures(steps: int) -> list[float]:
+    """From 0 to 1, closer together at both ends, where the target changes fastest."""
+    curve = torch.linspace(-3, 3, steps + 1, dtype=torch.float64).sigmoid()
+    return ((curve - curve[0]) / (curve[-1] - curve[0])).tolist()

@@ -1,0 +1,96 @@
+"""The inference gap, log p(x) - ELBO, split as by Cremer, Li and Duvenaud (2018)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from iwae.core import streams
+from iwae.core.batches import count_examples
+from iwae.core.errors import IwaeError
+from iwae.core.model import Model, check_model
+from iwae.core.progress import Progress
+from iwae.core.validation import check_count
+from iwae.evaluation.annealing import ais
+from iwae.evaluation.estimate import Estimate, rounded, standard_error
+from iwae.evaluation.likelihood import Scoring
+from iwae.evaluation.whitened import Whitened, whitened_batches
+
+STEPS, FITTING_SAMPLES, SCORING_SAMPLES, RATE = 1000, 24, 2000, 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class InferenceGap:
+    """In nats. The tensors have one entry for each example."""
+
+    log_p: Tensor
+    best_elbo: Tensor  # with a Gaussian fitted to that example alone
+    elbo: Tensor  # with the encoder
+
+    @property
+    def approximation(self) -> float:
+        """What the Gaussian form costs."""
+        return float((self.log_p - self.best_elbo).mean())
+
+    @property
+    def amortisation(self) -> float:
+        """What sharing one encoder between all examples costs."""
+        return float((self.best_elbo - self.elbo).mean())
+
+    def metrics(self) -> dict[str, float]:
+        parts = {"approximation": self.log_p - self.best_elbo, "amortisation": self.best_elbo - self.elbo}
+        figures = {"nll": -float(self.log_p.mean()), "gap": self.approximation + self.amortisation}
+        for name, part in parts.items():
+            figures |= {name: float(part.mean()), f"{name}_stderr": standard_error(part)}
+        return rounded(figures) | {"examples": len(self.elbo)}
+
+
+def inference_gap(
+    model: Model, x: Any, log_p: Estimate | None = None, *, steps: int = STEPS, seed: int = 0
+) -> InferenceGap:
+    """`log_p` is an estimate for the same examples and seed: by default, the better of AIS and L_5000."""
+    check_model(model)
+    steps = check_count("steps", steps)
+    if log_p is None:
+        log_p = max(ais(model, x, seed=seed), Scoring(model, x, 5000, seed).run(), key=lambda estimate: estimate.mean)
+    targets, witness = whitened_batches(model, x, seed)
+    total, best, amortised = count_examples(witness.source), [], []
+    with model.evaluating(), Progress("Local posteriors", total and total * steps, "steps") as progress:
+        for target in targets:
+            correction = _fit_locally(target, steps, seed, progress)
+            best.append(_scored_elbo(target, correction, seed))
+            amortised.append(_scored_elbo(target, torch.zeros_like(correction), seed))
+    if witness.scored().observed_hash != log_p.data.observed_hash:
+        raise IwaeError("log_p was estimated on other examples, or with another seed. Use the same for both.")
+    return InferenceGap(log_p.per_example, torch.cat(best), torch.cat(amortised))
+
+
+def _elbo_terms(target: Whitened, correction: Tensor, standard: Tensor) -> Tensor:
+    """Shifting and scaling the encoder's noise reaches every diagonal Gaussian, and starts from the encoder's own."""
+    shift, log_scale = correction
+    noise = shift + log_scale.exp() * standard
+    return target.log_weight(noise) + (0.5 * (standard.square() - noise.square()) + log_scale).sum(2)
+
+
+def _fit_locally(target: Whitened, steps: int, seed: int, progress: Progress) -> Tensor:
+    correction = target.batch.x.new_zeros(2, len(target.batch), 1, sum(target.sizes), requires_grad=True)
+    optimizer = torch.optim.Adam([correction])
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = RATE * (1 + math.cos(math.pi * step / steps)) / 2
+        optimizer.zero_grad()
+        for samples in target.chunks(FITTING_SAMPLES):
+            with torch.enable_grad():
+                standard = target.normal(streams.stream(seed, "local posterior", step), samples)
+                (-_elbo_terms(target, correction, standard).sum() / FITTING_SAMPLES).backward(inputs=[correction])
+        optimizer.step()
+        progress.advance(len(target.batch))
+    return correction.detach()
+
+
+def _scored_elbo(target: Whitened, correction: Tensor, seed: int) -> Tensor:
+    """On fresh noise, the same for both posteriors."""
+    chunks = (target.normal(streams.stream(seed, "elbo"), samples) for samples in target.chunks(SCORING_SAMPLES))
+    sums = [_elbo_terms(target, correction, standard).cpu().double().sum(1) for standard in chunks]
+    return torch.stack(sums).sum(0) / SCORING_SAMPLES

@@ -1,0 +1,97 @@
+"""How much the codes know about the labels: logistic regression on the posterior means."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from iwae.core.data import Data, Split
+from iwae.core.errors import IwaeError
+from iwae.core.model import Model, check_model
+from iwae.core.validation import check_count
+
+MAX_CLASSES, MAX_TRAINING_EXAMPLES = 1000, 60_000
+
+
+class NoClasses(IwaeError):
+    """The labels do not pose a classification problem."""
+
+
+def linear_probe(model: Model, data: Data, *, top_k: int = 5, threshold: float = 0.5, seed: int = 0) -> dict[str, Any]:
+    """Fits on the training split and scores the test split. Rows without a label are left out.
+
+    With two classes, the one that sorts last is predicted when its probability reaches `threshold`.
+    """
+    check_model(model)
+    check_count("top_k", top_k)
+    if not 0 <= threshold <= 1:
+        raise IwaeError(f"threshold is {threshold}: it should be a probability, from 0 to 1.")
+    train, test = _labelled(data.train)[:MAX_TRAINING_EXAMPLES], _labelled(data.test)
+    assert train.labels is not None and test.labels is not None
+    classes = sorted(set(train.labels.tolist()))
+    if not 2 <= len(classes) <= MAX_CLASSES or any(isinstance(c, float) and not c.is_integer() for c in classes):
+        raise NoClasses(
+            f"The probe needs 2 to {MAX_CLASSES:,} classes, not fractions, and the labels take {len(classes):,} values."
+        )
+    numbers = {label: number for number, label in enumerate(classes)}
+    seen, unseen = (
+        torch.tensor([numbers.get(label, -1) for label in labels.tolist()]) for labels in (train.labels, test.labels)
+    )
+    codes, test_codes = (all_codes(model, split, seed).cpu().double() for split in (train, test))
+    centre, spread = codes.mean(0), codes.std(0).clamp(min=1e-3)
+    weight, bias = _fit_logistic((codes - centre) / spread, seen, len(classes))
+    logits = (test_codes - centre) / spread @ weight + bias
+    if len(classes) == 2:
+        scores = {"accuracy": accuracy_at(logits.softmax(1)[:, 1], unseen, threshold), "threshold": threshold}
+    else:
+        top_k = min(top_k, len(classes) - 1)
+        scores = {
+            "accuracy": top_k_accuracy(logits, unseen, 1),
+            "top_k": top_k,
+            "top_k_accuracy": top_k_accuracy(logits, unseen, top_k),
+        }
+    scores["majority_accuracy"] = float((unseen == seen.mode().values).double().mean())
+    return {name: round(score, 4) for name, score in scores.items()} | {"classes": len(classes), "examples": len(test)}
+
+
+def all_codes(model: Model, x: Any, seed: int = 0) -> Tensor:
+    """The posterior means of every layer, side by side."""
+    return torch.cat(
+        [model.encode(x, layer=layer + 1, seed=seed).flatten(1) for layer in range(len(model.units))], dim=1
+    )
+
+
+def top_k_accuracy(logits: Tensor, labels: Tensor, k: int) -> float:
+    return float((logits.topk(k).indices == labels[:, None]).any(1).double().mean())
+
+
+def accuracy_at(probabilities: Tensor, labels: Tensor, threshold: float) -> float:
+    return float(((probabilities >= threshold).long() == labels).double().mean())
+
+
+def _labelled(split: Any) -> Split:
+    if isinstance(split, Split) and split.labels is not None:
+        present = np.array([label not in (None, "") and label == label for label in split.labels.tolist()])
+        if present.any():
+            return split[present]
+    raise NoClasses("The probe needs labels in the training and the test split. Name them with label_column.")
+
+
+def _fit_logistic(codes: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """With a standard normal prior on the weights, so that there is nothing to tune."""
+    weight, bias = (
+        codes.new_zeros(codes.shape[1], classes, requires_grad=True),
+        codes.new_zeros(classes, requires_grad=True),
+    )
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=100, tolerance_grad=1e-4, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = F.cross_entropy(codes @ weight + bias, labels) + weight.square().sum() / (2 * len(codes))
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    return weight.detach(), bias.detach()

@@ -1,0 +1,95 @@
+"""Charts of training and of the diagnostics."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from iwae.core.moments import ACTIVE_FROM
+from iwae.evaluation.estimate import PARETO_K_LIMIT, Estimate
+from iwae.report.drawing import BLUE, GREY, ORANGE, new_axes
+
+History = Sequence[Mapping[str, float]]
+
+
+def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epochs: Sequence[int] = ()) -> Any:
+    """`series` maps columns of the history to their labels. Alternate stages are shaded."""
+    axes = new_axes("epoch", ylabel)
+    for column, label in series.items():
+        rows = [row for row in history if column in row]
+        if rows:
+            axes.plot(
+                [row["epoch"] for row in rows],
+                [row[column] for row in rows],
+                label=label,
+                marker="." * (len(rows) < 40),
+            )
+    # The paper's stages triple in length, so they are evenly spaced on a log scale.
+    logarithmic = len(stage_epochs) > 2 and max(stage_epochs) > 10 * max(stage_epochs[0], 1)
+    if logarithmic:
+        axes.set_xscale("log")
+    else:
+        axes.locator_params("x", integer=True)
+    edges = [0.5 + end for end in itertools.accumulate(stage_epochs, initial=0)]
+    for number, (start, end) in enumerate(itertools.pairwise(edges), start=1):
+        if end > start:
+            axes.axvspan(start, end, color=GREY, alpha=0.13 * (number % 2), lw=0)
+            middle = math.sqrt(start * end) if logarithmic else (start + end) / 2
+            name = f"s{number}" if number <= 8 else "then"
+            axes.text(middle, 1.01, name, transform=axes.get_xaxis_transform(), ha="center", fontsize=8, color="#555")
+    if stage_epochs:
+        axes.set_xlim(edges[0], edges[-1])
+    if len(axes.lines) > 1:
+        axes.legend()
+    return axes
+
+
+def activity_histogram(variances: Tensor) -> Any:
+    axes = new_axes("log10 of activity", "units")
+    axes.hist(variances.clamp(min=1e-12).log10().numpy(), bins=20, color=BLUE, rwidth=0.92)
+    axes.axvline(math.log10(ACTIVE_FROM), color=ORANGE, ls="--", label=f"active from {ACTIVE_FROM}")
+    axes.locator_params("y", integer=True)
+    axes.legend()
+    return axes
+
+
+def bound_by_samples(estimates: Mapping[str, Estimate]) -> Any:
+    axes = new_axes("samples", "NLL bound (nats)")
+    for name, estimate in estimates.items():
+        axes.semilogx(
+            list(estimate.by_samples), [-bound for bound in estimate.by_samples.values()], marker="o", label=name
+        )
+    axes.legend()
+    return axes
+
+
+def pareto_histogram(estimate: Estimate) -> Any:
+    axes, values = new_axes("Pareto k-hat", "test examples"), estimate.pareto_k.numpy()
+    values = values[np.isfinite(values)]
+    axes.hist(values.clip(max=np.percentile(values, 99.5)), bins=30, color=BLUE, rwidth=0.92)
+    axes.axvline(PARETO_K_LIMIT, color=ORANGE, ls="--", label=f"reliable up to {PARETO_K_LIMIT}")
+    axes.legend()
+    return axes
+
+
+def ess_histogram(estimate: Estimate) -> Any:
+    axes = new_axes(f"effective sample size, of {estimate.samples:,}", "test examples")
+    axes.hist(estimate.ess.numpy(), bins=np.geomspace(0.999, estimate.samples + 0.01, 30), color=BLUE, rwidth=0.92)
+    axes.set_xscale("log")
+    return axes
+
+
+def units_curve(points: Mapping[str, Mapping[str, float]], active: int) -> Any:
+    axes = new_axes("units kept", "change in test NLL (nats)")
+    changes, errors = (
+        [point.get(key, 0.0) for point in points.values()] for key in ("nll_change", "nll_change_stderr")
+    )
+    axes.errorbar(list(map(int, points)), changes, errors, marker="o", ms=4)
+    axes.axvline(active, color=ORANGE, ls="--", label=f"{active} active")
+    axes.set_yscale("symlog", linthresh=0.1)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.legend()
+    return axes

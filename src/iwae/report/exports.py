@@ -1,0 +1,73 @@
+"""Per-example results as CSV, in the order of the input."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from iwae.core.data import Split
+from iwae.core.files import PathLike, replacing
+from iwae.core.model import Model
+from iwae.evaluation.estimate import Estimate
+from iwae.evaluation.probe import all_codes
+
+PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def write_log_likelihoods(path: PathLike, splits: Mapping[str, Split], estimates: Mapping[str, Estimate]) -> None:
+    parts = [estimates[name] for name in splits]
+    tables = [torch.stack([e.per_example, e.monte_carlo_variance.sqrt(), e.ess, e.pareto_k], dim=1) for e in parts]
+    _write(path, splits, ["log_likelihood", "mc_stderr", "ess", "pareto_k"], torch.cat(tables))
+
+
+def write_codes(path: PathLike, splits: Mapping[str, Split], model: Model, seed: int = 0) -> None:
+    """Column `h1_7` is the posterior mean of unit 7 of layer 1. Units keep their numbers when others are pruned."""
+    first = next(iter(splits.values()))[:1]
+    names = [
+        f"h{layer}_{unit + 1}"
+        for layer, units in enumerate(model.units, start=1)
+        for unit in units or range(model.encode(first, layer=layer).numel())
+    ]
+    _write(path, splits, names, torch.cat([all_codes(model, split, seed) for split in splits.values()]))
+
+
+def write_table(path: PathLike, header: Sequence[str], rows: Iterator[Sequence[Any]]) -> None:
+    with replacing(path) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
+        writer = csv.writer(text, lineterminator="\r\n")
+        writer.writerow(map(as_text, header))
+        writer.writerows(rows)
+
+
+def as_text(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running the user's text as a formula."""
+    if isinstance(cell, str) and cell.lstrip(" ")[:1] in tuple("=+-@\t\r\n") and not PLAIN_NUMBER.fullmatch(cell):
+        return "'" + cell
+    return "" if cell is None or cell != cell else cell
+
+
+def number_cells(values: np.ndarray) -> list[str]:
+    return ["" if value != value else f"{value:.8g}" for value in values.tolist()]
+
+
+def _write(path: PathLike, splits: Mapping[str, Split], names: Sequence[str], values: Tensor) -> None:
+    rows = np.concatenate([split.rows for split in splits.values()])
+    columns = {"row": (rows + 1).tolist()}
+    if list(splits) != [""]:
+        columns["split"] = [name for name, split in splits.items() for _ in range(len(split))]
+    for name, attribute in (("id", "ids"), ("label", "labels")):
+        parts = [getattr(split, attribute) for split in splits.values()]
+        if any(part is not None for part in parts):
+            filled = zip(parts, map(len, splits.values()), strict=True)
+            columns[name] = [
+                cell for part, size in filled for cell in ([None] * size if part is None else part.tolist())
+            ]
+    # The built-in sets number each split from 1, so theirs stay apart.
+    order = np.argsort(rows) if len(np.unique(rows)) == len(rows) else range(len(rows))
+    numbers = values.cpu().numpy()
+    lines = ([*(as_text(column[i]) for column in columns.values()), *number_cells(numbers[i])] for i in order)
+    write_table(path, [*columns, *names], lines)

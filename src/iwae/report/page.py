@@ -1,0 +1,110 @@
+"""The report: one HTML file that holds everything it shows."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from iwae.core.data import Split
+from iwae.core.run import Run
+from iwae.evaluation.activity import Activity
+from iwae.evaluation.estimate import Estimate
+from iwae.report import charts
+from iwae.report.drawing import as_png, styled
+from iwae.report.pictures import model_pictures
+from iwae.report.published import published_result
+
+TITLES = {"dreg": "DReG", "renyi": "Rényi"}
+
+
+@dataclass
+class Findings:
+    run: Run
+    test: Split
+    estimates: dict[str, Estimate]  # "test", and perhaps "train"
+    activity: Activity
+    metrics: dict[str, dict[str, Any]]  # as in metrics/, by the file's stem: pruned, ais, bdmc, gap, probe, units_curve
+    stage_epochs: Sequence[int] = ()
+    settings: dict[str, Any] = field(default_factory=dict)  # those that the run does not hold
+    before: dict[str, Any] | None = None  # the run's settings before a change of objective
+    seed: int = 0
+
+
+def draw_figures(findings: Findings) -> dict[str, bytes]:
+    """PNG files by name."""
+    run, test, stages = findings.run, findings.estimates["test"], findings.stage_epochs
+    with styled():
+        figures = model_pictures(run.model, findings.test, findings.seed)
+        for layer, variances in enumerate(findings.activity, start=1):
+            figures[f"activity_layer{layer}"] = charts.activity_histogram(variances)
+        if run.history:
+            bounds = {"train_nll": "training, -L_k", "validation_nll": "validation, -L_5"}
+            figures["learning_curve"] = charts.curves(run.history, bounds, "NLL bound (nats)", stages)
+        if run.history and "active_units_1" in run.history[-1]:
+            layers = {f"active_units_{layer + 1}": f"layer {layer + 1}" for layer in range(len(run.model.units))}
+            figures["active_units"] = charts.curves(run.history, layers, "active units", stages)
+        if test.samples > 1:
+            figures["bound_by_samples"] = charts.bound_by_samples(findings.estimates)
+            figures["ess"] = charts.ess_histogram(test)
+        if test.pareto_k.isfinite().any():
+            figures["pareto_k"] = charts.pareto_histogram(test)
+        if points := findings.metrics.get("units_curve", {}).get("kept"):
+            figures["units_curve"] = charts.units_curve(points, sum(findings.activity.active()))
+        return {name: as_png(figure) for name, figure in figures.items()}
+
+
+def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
+    run, test = findings.run, findings.estimates["test"]
+    published, reasons = published_result(run, test.metrics(), findings.before)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "count": "{:,}".format,
+        "nats": _fixed("{:.2f}"),
+        "fine": _fixed("{:.3f}"),
+        "share": _fixed("{:.1%}"),
+    }
+    return environment.get_template("page.html").render(
+        run=run,
+        model=run.model,
+        data=run.model.description,
+        objective=_objective(findings),
+        scores={name: estimate.metrics() for name, estimate in findings.estimates.items()},
+        warning=test.warning(),
+        active=findings.activity.active(),
+        sizes=[len(layer) for layer in findings.activity],
+        metrics=findings.metrics,
+        published=published,
+        reasons=reasons,
+        settings=_settings(findings),
+        figures={name: base64.b64encode(png).decode() for name, png in figures.items()},
+    )
+
+
+def _fixed(pattern: str) -> Any:
+    return lambda value: pattern.format(value) if isinstance(value, int | float) else "n/a"
+
+
+def _objective(findings: Findings) -> str:
+    def name(settings: dict[str, Any]) -> str:
+        objective, k = settings["objective"], settings["k"]
+        title = "VAE" if (objective, k) == ("iwae", 1) else TITLES.get(objective, objective.upper())
+        return f"{title} (k = {k})"
+
+    return ", then ".join(
+        name(settings) for settings in (findings.before, findings.run.settings) if settings and "k" in settings
+    )
+
+
+def _settings(findings: Findings) -> dict[str, Any]:
+    model = findings.run.model
+    data = {"data": model.description.name, "features": model.description.features, "likelihood": model.likelihood.name}
+    networks = {"networks" if key == "kind" else key: value for key, value in model.architecture.items()}
+    values = (
+        data | {"binarisation": model.description.binarisation} | networks | findings.run.settings | findings.settings
+    )
+    return {name: value for name, value in values.items() if value is not None}
