@@ -22,19 +22,21 @@ class Batch:
     x: Tensor
     examples: NDArray[np.int64]  # the numbers that key these examples' noise
     condition: Tensor | None = None
+    noise: list[Tensor] | None = None  # for each layer, where it was drawn in advance
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: slice) -> "Batch":
-        return Batch(self.x[rows], self.examples[rows], None if self.condition is None else self.condition[rows])
+        condition = None if self.condition is None else self.condition[rows]
+        return Batch(self.x[rows], self.examples[rows], condition, self.noise and [layer[rows] for layer in self.noise])
 
     def to(self, like: Tensor) -> "Batch":
         """On the device of `like`, and of its float type. Whole-number conditions stay whole."""
         condition = self.condition
         if condition is not None:
             condition = condition.to(like) if condition.is_floating_point() else condition.to(like.device)
-        return Batch(self.x.to(like), self.examples, condition)
+        return Batch(self.x.to(like), self.examples, condition, self.noise)
 
     @classmethod
     def from_items(cls, collated: Any, first_example: int, conditional: bool) -> "Batch":

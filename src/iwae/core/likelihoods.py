@@ -41,9 +41,9 @@ class Likelihood(nn.Module):
     def log_prob(self, outputs: Outputs, x: Tensor) -> Tensor:
         """[batch, k]"""
         x = x.unsqueeze(1)
-        missing = x.isnan()
-        if not missing.any():
+        if not math.isnan(x.sum()):
             return per_sample(self.cell_log_prob(outputs, x))
+        missing = x.isnan()
         return per_sample(self.cell_log_prob(outputs, x.masked_fill(missing, 0)).masked_fill(missing, 0))
 
     def check(self, x: Tensor, columns: Sequence[str] | None = None, rows: Sequence[int] | None = None) -> None:

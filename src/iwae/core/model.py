@@ -89,7 +89,7 @@ class Model(nn.Module):
                 f"The decoder returns {len(outputs)} tensor(s), but the {self.likelihood.name} likelihood needs "
                 f"({', '.join(self.likelihood.heads)})."
             )
-        if shape is None or self.likelihood.name == "categorical":
+        if shape is None or self.likelihood.name == "categorical" or all(out.shape[2:] == shape for out in outputs):
             return outputs
         if any(math.prod(output.shape[2:]) != math.prod(shape) for output in outputs):
             raise IwaeError(f"The decoder's output is {list(outputs[0].shape[2:])}, but an example is {list(shape)}.")
@@ -216,7 +216,10 @@ def _call(layer: nn.Module, inputs: Tensor, context: Tensor | None) -> list[Tens
     batch, k = inputs.shape[:2]
     rows = inputs.flatten(0, 1)
     outputs = layer(rows) if context is None else layer(rows, context.repeat_interleave(k, 0) if k > 1 else context)
-    return [output.unflatten(0, (batch, k)) for output in ((outputs,) if isinstance(outputs, Tensor) else outputs)]
+    return [
+        output.reshape(batch, k, *output.shape[1:])
+        for output in ((outputs,) if isinstance(outputs, Tensor) else outputs)
+    ]
 
 
 def _normal(layer: nn.Module, inputs: Tensor, context: Tensor | None) -> Normal:

@@ -22,7 +22,7 @@ class TanhMLP(nn.Module):
 
     def forward(self, h: Tensor) -> tuple[Tensor, ...]:
         for linear in self.hidden:
-            h = torch.tanh(linear(h))
+            h = linear(h).tanh()
         return tuple(head(h) for head in self.heads.values())
 
     def start_output_at(self, bias: Tensor) -> None:

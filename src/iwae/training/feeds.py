@@ -53,17 +53,22 @@ class IndexedFeed(Feed):
 
 
 class SplitFeed(IndexedFeed):
-    def __init__(self, split: Split, settings: Settings) -> None:
+    def __init__(self, split: Split, model: Model, settings: Settings) -> None:
         super().__init__(len(split), settings)
         self.split = split
-
-    def pixel_key(self, epoch: int) -> int:
-        return streams.stream(self.settings.seed, "pixels", epoch)
+        self.units = [] if None in model.units else [np.array(units) for units in model.units]
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
-        key = self.pixel_key(epoch)
-        for examples in self.indices(epoch, start):
-            yield Batch(self.split.draw(key, examples, torch.from_numpy(examples)), examples)
+        """Draws for many batches at once, because a draw for one is mostly overhead."""
+        settings, size = self.settings, self.settings.batch_size
+        pixel_key, noise_key = (streams.stream(settings.seed, purpose, epoch) for purpose in ("pixels", "noise"))
+        order, count = self.order(epoch), size * max(1, 2**17 // (size * max(self.split.shape[1], 100 * settings.k)))
+        for first in range(start * size, self.used, count):
+            examples = order[first : first + count]
+            x = self.split.draw(pixel_key, examples, torch.from_numpy(examples))
+            noise = streams.KeyedNoise(noise_key, examples, range(settings.k))
+            block = Batch(x, examples, noise=[noise(layer, units) for layer, units in enumerate(self.units)] or None)
+            yield from (block[row : row + size] for row in range(0, len(block), size))
 
 
 class DatasetFeed(IndexedFeed):
@@ -133,7 +138,7 @@ def make_feed(source: Any, model: Model, settings: Settings, loading: Loading) -
             for first in range(0, len(source), 10_000):
                 part = source[first : first + 10_000]
                 model.likelihood.check(part.values.float(), model.description.columns, part.rows.tolist())
-        return SplitFeed(source, settings)
+        return SplitFeed(source, model, settings)
     if isinstance(source, IterableDataset):
         source = DataLoader(
             source,

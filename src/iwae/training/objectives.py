@@ -70,6 +70,8 @@ def surrogate(
     """For each example: a value whose gradient is the estimator, and the true bound L_k, which is what is reported."""
     latents, log_q = model.infer(x, noise, context)
     log_w = model.log_joint(x, latents, context) - log_q
+    if settings.k == 1 and not settings.path_only:  # every coefficient is 1
+        return log_w.squeeze(1), log_w.detach().squeeze(1)
     weights = coefficients(log_w.detach(), settings)
     if offsets is not None:
         weights = resample(weights, settings, offsets.to(log_w))

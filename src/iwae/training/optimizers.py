@@ -1,7 +1,6 @@
 """Optimisers. Their state lives in the run, under the parameters' names, so that every back end shares it."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -12,28 +11,36 @@ from iwae.core.run import Run
 from iwae.training.settings import Settings
 
 BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999)}
+UNCHANGED = 1 - 2.0**-53  # a beta that leaves its moment as it is
 
 
 class ReleasedAdam:
     """The authors' Adam. It steps with the moments from before this gradient, and its second moment starts at 1."""
 
-    def __init__(self, parameters: Iterable[Tensor], **defaults: Any) -> None:
-        self.param_groups = [{"params": list(parameters), **defaults}]
-        self.state: dict[Tensor, dict[str, Tensor]] = {}
+    def __init__(self, theta: list[Tensor], m: list[Tensor], v: list[Tensor], finished_steps: int) -> None:
+        self.theta, self.m, self.v, self.t = theta, m, v, finished_steps
+        self.param_groups: list[dict[str, Any]] = [{}]
+        self.saturated = [torch.tensor(1e30, device=theta[0].device)] * len(theta)  # a count with no bias correction
 
     @torch.no_grad()
     def step(self) -> None:
-        group = self.param_groups[0]
+        group, g = self.param_groups[0], [parameter.grad for parameter in self.theta]
         b1, b2 = group["betas"]
-        for theta in group["params"]:
-            state, g = self.state[theta], theta.grad
-            m, v, t = state["exp_avg"], state["exp_avg_sq"], int(state["step"]) + 1
-            state["step"].fill_(t)
-            theta.addcdiv_(m, v.sqrt().add_(group["eps"]), value=-group["lr"] * math.sqrt(1 - b2**t) / (1 - b1**t))
-            if group["weight_decay"]:
-                g.add_(theta, alpha=group["weight_decay"])
-            m.lerp_(g, 1 - b1)
-            v.mul_(b2).addcmul_(g, g, value=1 - b2)
+        self.t += 1
+        # theta -= lr sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + eps)
+        self._usual_adam(self.m, group["lr"] * math.sqrt(1 - b2**self.t) / (1 - b1**self.t), UNCHANGED, UNCHANGED, 0.0)
+        # m = b1 m + (1 - b1) g, and v = b2 v + (1 - b2) g^2
+        self._usual_adam(g, 0.0, b1, b2, group["weight_decay"])
+
+    def _usual_adam(self, g: list[Any], lr: float, b1: float, b2: float, weight_decay: float) -> None:
+        """PyTorch's one-pass kernel does either half in a third of the time that separate operations take."""
+        options = {
+            "eps": self.param_groups[0]["eps"],
+            "weight_decay": weight_decay,
+            "amsgrad": False,
+            "maximize": False,
+        }
+        torch._fused_adam_(self.theta, g, self.m, self.v, [], self.saturated, lr=lr, beta1=b1, beta2=b2, **options)
 
 
 def hyperparameters(settings: Settings, lr: float) -> dict[str, Any]:
@@ -67,9 +74,10 @@ def prepare_state(run: Run, settings: Settings) -> None:
 def build_optimizer(run: Run, settings: Settings) -> Any:
     """An optimiser that updates `run.optimizer_state` in place."""
     parameters = trainable(run)
-    kind = {"released_adam": ReleasedAdam, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}.get(
-        settings.optimizer, torch.optim.RMSprop
-    )
+    if settings.optimizer == "released_adam":
+        m, v = ([run.optimizer_state[f"{name}/{slot}"] for name in parameters] for slot in _slots(settings))
+        return ReleasedAdam(list(parameters.values()), m, v, run.step)
+    kind = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD, "rmsprop": torch.optim.RMSprop}[settings.optimizer]
     fused = settings.optimizer == "adam"
     optimizer = kind(parameters.values(), **hyperparameters(settings, 0.0), **({"fused": True} if fused else {}))
     for name, parameter in parameters.items():

@@ -1,5 +1,6 @@
 """The reference back end: plain PyTorch, for any model, data and device."""
 
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +32,13 @@ class Loss(nn.Module):
     def forward(self, batch: Batch, epoch: int, state: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
         """The loss and the bound, each summed over the batch, and the state to carry on."""
         settings = self.settings
-        noise = streams.KeyedNoise(streams.stream(settings.seed, "noise", epoch), batch.examples, range(settings.k))
+
+        def noise(layer: int, units: Any) -> Tensor:
+            if batch.noise is not None:
+                return batch.noise[layer]
+            key = streams.stream(settings.seed, "noise", epoch)
+            return streams.KeyedNoise(key, batch.examples, range(settings.k))(layer, units)
+
         offsets = None
         if settings.resample is not None:
             offsets = streams.uniform(
@@ -77,7 +84,7 @@ class ReferenceBackend:
         for parameter in self.parameters:
             parameter.grad = None
         loss, bound, state = self._shared_loss(batch) if self.shared else self.loss(batch, run.epoch, run.carried)
-        if not bound.isfinite():
+        if not math.isfinite(bound.item()):
             raise DivergedError(run.step + 1)
         (loss if self.settings.sums_over_batch else loss / len(batch)).backward()
         for parameter in self.parameters:
