@@ -1,5 +1,6 @@
 """Data sets: splits held in memory, or any PyTorch `Dataset` or `DataLoader`."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -65,6 +66,9 @@ class Split:
     def full_scale(self) -> float:
         """The stored value of a pixel that is always on."""
         return 255.0 if self.dynamic and self.values.dtype == torch.uint8 else 1.0
+
+    def content_hash(self) -> str:
+        return hashlib.sha256(self.values.contiguous().view(torch.uint8).numpy().data).hexdigest()
 
     def observed(self, seed: int = 0) -> Tensor:
         """The float tensor that an evaluation with this seed scores."""

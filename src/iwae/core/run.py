@@ -30,6 +30,8 @@ class Run:
 
     # The rest describes the training in progress, and is not stored.
     epochs: range = field(default=range(0), repr=False)
+    schedule: dict[str, Any] = field(default_factory=dict, repr=False)
+    data_hash: str | None = field(default=None, repr=False)  # of a training split in memory
     steps_per_epoch: int | None = field(default=None, repr=False)
     metric_names: list[str] = field(default_factory=list, repr=False)  # the columns that history will have
     lr: float | None = field(default=None, repr=False)
@@ -43,6 +45,11 @@ class Run:
     @property
     def step(self) -> int:
         return self.position.step
+
+    @property
+    def averages(self) -> dict[str, float]:
+        """The running averages of the `Monitor` hooks."""
+        return {name: total / weight for name, (total, weight) in self.hook_state.get("averages", {}).items()}
 
     def count_steps(self, bound_sums: Sequence[float], examples: Sequence[int]) -> None:
         """Adds finished steps one by one, so that the sum does not depend on how they were grouped."""

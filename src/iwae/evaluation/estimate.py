@@ -131,7 +131,7 @@ class Witness:
         observed = source = self.digest.hexdigest()
         description = self.source.description if isinstance(self.source, Split) else self.model.description
         if isinstance(self.source, Split) and self.source.dynamic:
-            source = hashlib.sha256(self.source.values.contiguous().numpy().data).hexdigest()
+            source = self.source.content_hash()
         measure = "density" if self.model.likelihood.name == "gaussian" else "probability"
         return Scored(description.name, description.binarisation, measure, source, observed)
 

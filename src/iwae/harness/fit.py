@@ -1,16 +1,20 @@
 """`fit`: the training loop behind one call."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from iwae.core.data import Data
+from iwae.core.data import Data, Split
 from iwae.core.devices import resolve_device
 from iwae.core.errors import IwaeError
+from iwae.core.files import PathLike
 from iwae.core.model import Model, check_model
 from iwae.core.run import Run
 from iwae.core.validation import Checked, Natural, Positive, check, check_choice, check_count
+from iwae.harness.run_folder import KeepInFolder, OpenFolder, RunFolder
+from iwae.harness.standard_hooks import ReportTime
 from iwae.training import distributed
 from iwae.training.backends import choose_training_backend
 from iwae.training.course import Course
@@ -46,6 +50,7 @@ def fit(
     pin_memory: bool = False,
     metrics: Mapping[str, Metric] | None = None,
     hooks: Sequence[Hook] = (),
+    folder: PathLike | RunFolder | None = None,
     seed: int = 0,
     backend: str = "auto",
     device: str | torch.device | None = None,
@@ -74,13 +79,20 @@ def fit(
             "A DataLoader brings its own batch_size, shuffle, drop_last, workers and pin_memory. Set them there."
         )
     settings = resolve_settings(recipe, seed=seed, **estimator, **optimisation, **batching)
-    course = Course(_stages(epochs, lr, schedule, recipe), settings, run.epoch, scheduler)
+    stages = _stages(epochs, lr, schedule, recipe)
+    course = Course(stages, settings, run.epoch, scheduler)
+    run.schedule = {"stages": stages, "scheduler": json.loads(json.dumps(course.scheduler, default=repr))}
 
     run.model.to(distributed.join(run.model.like.device if device is None else resolve_device(device)))
     feed = make_feed(data.train, run.model, settings, Loading(check_count("workers", workers, least=0), pin_memory))
     monitor = EpochMonitor(run.model, data, settings.batch_size, metrics)
     backend = choose_training_backend(backend, run.model, feed, settings)
-    return train(run, feed, course, monitor, backend, [*hooks, ShowProgress()])
+    hooks = [*hooks, ShowProgress(), ReportTime()]
+    if folder is not None:
+        folder = folder if isinstance(folder, RunFolder) else RunFolder(folder)
+        run.data_hash = data.train.content_hash() if isinstance(data.train, Split) else None
+        hooks = [OpenFolder(folder), *hooks, *[KeepInFolder(folder)] * folder.save]
+    return train(run, feed, course, monitor, backend, hooks)
 
 
 class CheckedStage(Checked):

@@ -1,0 +1,181 @@
+"""A folder that keeps a run: its last and best checkpoints, log, settings and plots."""
+
+import logging
+import math
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from iwae.core import checkpoint
+from iwae.core.errors import DivergedError, IwaeError
+from iwae.core.files import PathLike, read_json, write_bytes, write_json
+from iwae.core.progress import log
+from iwae.core.run import Run
+from iwae.core.validation import check_choice
+from iwae.training.hooks import Hook, describe_row
+
+MANIFEST = ".written.json"
+SECONDS_BETWEEN_SAVES = 20
+COUNTERS = ("epoch", "step", "k")
+
+
+class RunFolder:
+    """Pass it to `fit` as `folder`. Training resumes from the folder's last checkpoint, if there is one.
+
+    `best` names the metric that picks `best.safetensors`; by default the validation NLL. `fresh` first deletes what
+    an earlier run wrote here, and nothing else. `save=False` writes nothing, and `load=False` does not resume.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        best: str | None = None,
+        maximise: bool = False,
+        fresh: bool = False,
+        save: bool = True,
+        load: bool = True,
+    ) -> None:
+        if fresh and not save:
+            raise IwaeError(
+                "fresh deletes the earlier run, and save=False would keep nothing in its place. Use load=False."
+            )
+        self.path, self.best, self.maximise = Path(path), best, maximise
+        self.fresh, self.save, self.load = fresh, save, load
+
+    def file(self, name: str) -> Path:
+        """A path in the folder for an output of your own, which `fresh` will delete too."""
+        written, path = self._written(), self.path / name
+        if not path.resolve().is_relative_to(self.path.resolve()) or path.resolve() == self.path.resolve():
+            raise IwaeError(f"{name} does not lie inside the run folder {self.path}. Give a relative name.")
+        if name not in written:
+            if path.exists():
+                raise IwaeError(f"{path} exists, and no run wrote it. Move it away, or choose another folder.")
+            self.claim(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def claim(self, name: str) -> None:
+        write_json(self.path / MANIFEST, [*self._written(), name])
+
+    def clear(self) -> None:
+        for name in self._written():
+            path = self.path / name
+            if path.parent.resolve().is_relative_to(self.path.resolve()) and not path.is_dir():
+                path.unlink(missing_ok=True)
+                for parent in list(Path(name).parents)[:-1]:
+                    with suppress(OSError):  # it holds other files
+                        (self.path / parent).rmdir()
+        (self.path / MANIFEST).unlink(missing_ok=True)
+
+    def _written(self) -> list[str]:
+        return read_json(self.path / MANIFEST) if (self.path / MANIFEST).exists() else []
+
+
+class OpenFolder(Hook):
+    """Comes before the other hooks, so that they see the resumed run."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+
+    def before_training(self, run: Run) -> None:
+        folder, last = self.folder, self.folder.path / "last.safetensors"
+        if folder.best is not None:
+            check_choice("best", folder.best, [name for name in run.metric_names if name not in COUNTERS])
+        if folder.fresh:
+            folder.clear()
+        if not last.exists():
+            return
+        if not folder.load:
+            if folder.save:
+                raise IwaeError(
+                    f"{folder.path} holds a run that load=False would overwrite. Start afresh with fresh=True."
+                )
+            return
+        stored = checkpoint.load(last, run.model)
+        changes = [f"{name} was {was}" for name, was in stored.settings.items() if run.settings.get(name) != was]
+        if stored.model.description != run.model.description or stored.hook_state.get("data") != run.data_hash:
+            changes.append("the data were different")
+        if changes:
+            raise IwaeError(
+                f"{folder.path} holds a run with other settings: {'; '.join(changes)}. "
+                "Use the same ones to resume it, choose another folder, or start afresh (fresh=True, or --fresh)."
+            )
+        run.resume_from(stored)
+        log.info(f"Resuming {folder.path} at step {run.step:,}, after {run.epoch:,} finished epochs.")
+
+
+class KeepInFolder(Hook):
+    """Comes after the other hooks, so that it saves their state too."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.last_saved = folder, time.monotonic()
+
+    def before_training(self, run: Run) -> None:
+        folder, parameters = self.folder, run.model.count_parameters(trainable=True)
+        self.best = folder.best or ("validation_nll" if "validation_nll" in run.metric_names else None)
+        self.last, self.log_file = folder.file("last.safetensors"), folder.file("log.txt")
+        run.hook_state["data"] = run.data_hash
+        settings = run.settings | run.schedule | {"best": self.best, "trainable_parameters": parameters}
+        write_json(folder.file("settings.json"), settings | {"architecture": run.model.architecture})
+        self.handler = logging.FileHandler(self.log_file, encoding="utf-8")
+        self.handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        log.addHandler(self.handler)
+        log.info(f"The model has {parameters:,} trainable parameters. The run is kept in {folder.path}.")
+
+    def on_tick(self, run: Run) -> None:
+        if time.monotonic() - self.last_saved >= SECONDS_BETWEEN_SAVES:
+            self._save(run)
+            self._write_records(run)
+
+    def after_epoch(self, run: Run) -> None:
+        self.handler.emit(logging.makeLogRecord({"msg": describe_row(run.history[-1])}))
+        self._save_if_best(run)
+
+    def after_training(self, run: Run) -> None:
+        self._save(run)
+        self._write_records(run)
+        self._close()
+
+    def on_stop(self, run: Run, error: BaseException) -> None:
+        try:
+            if not isinstance(error, DivergedError):
+                self._save_if_best(run)
+                self._save(run)
+                log.info(f"Stopped at step {run.step:,}, and saved. The same call resumes from there.")
+        finally:
+            self._close()
+
+    def _save(self, run: Run) -> None:
+        checkpoint.save(run, self.last)
+        self.last_saved = time.monotonic()
+
+    def _save_if_best(self, run: Run) -> None:
+        if self.best is None or run.position.batch or not run.history:
+            return
+        sign = -1 if self.folder.maximise else 1
+        *earlier, latest = (sign * row.get(self.best, math.nan) for row in run.history)
+        if not math.isnan(latest) and not any(value <= latest for value in earlier):
+            checkpoint.save(run, self.folder.file("best.safetensors"))
+
+    def _write_records(self, run: Run) -> None:
+        from iwae.report import charts, drawing, exports  # Matplotlib is slow to import
+
+        if not run.history:
+            return
+        names = run.metric_names
+        exports.write_table(
+            self.folder.file("history.csv"), names, ([row.get(name) for name in names] for row in run.history)
+        )
+        losses = {"train_nll": "training", "validation_nll": "validation"}
+        plots = {"loss": (losses, "NLL bound (nats)")}
+        plots |= {name: ({name: name}, name) for name in names if name not in (*COUNTERS, *losses)}
+        with drawing.styled():
+            for name, (series, label) in plots.items():
+                write_bytes(
+                    self.folder.file(f"plots/{name}.png"), drawing.as_png(charts.curves(run.history, series, label))
+                )
+
+    def _close(self) -> None:
+        log.removeHandler(self.handler)
+        self.handler.close()
