@@ -18,9 +18,8 @@ def measure_activity(branch: Branch) -> None:
         log.info("Activity is not measured: the latent layer is a map, not a flat vector.")
     else:
         activity = unit_activity(run.model, data.train, seed=settings["seed"])
-        log.info(
-            f"Active units: {', '.join(f'{n} of {len(layer)}' for n, layer in zip(activity.active(), activity, strict=True))}."
-        )
+        counts = zip(activity.active(), map(len, activity), strict=True)
+        log.info(f"Active units: {', '.join(f'{active} of {size}' for active, size in counts)}.")
     activity.save(branch.results / "activity.safetensors")
     write_json(branch.metrics / "units.json", activity.metrics())
 

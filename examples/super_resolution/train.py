@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from networks import Decoder, Encoder, Features, Prior
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 import iwae
+from networks import Decoder, Encoder, Features, Prior
 
 PATCH = 20  # pixels of the small image
 VALIDATION_SHARE = 20  # one training image in this many is held out

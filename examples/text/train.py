@@ -8,11 +8,11 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from networks import Decoder, Encoder, Prior, Reader
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
 import iwae
+from networks import Decoder, Encoder, Prior, Reader
 
 CHUNK, STREAMS = 32, 48  # characters in one example; examples in one batch
 SMALLEST_TEXT = 40 * CHUNK * STREAMS

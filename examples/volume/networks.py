@@ -47,8 +47,9 @@ class Encoder(nn.Module):
 
     def forward(self, walls: Tensor, context: Tensor) -> tuple[Tensor, ...]:
         logits, patterns = self.guess(context).split([1, LATENT], dim=1)
-        evidence = torch.cat([4 * (walls - logits.sigmoid()) * patterns, patterns.abs()], dim=1)
-        return (self.latent * self.body(F.avg_pool3d(evidence, COARSE))).chunk(2, dim=1)
+        evidence = torch.cat([4 * (walls - logits.sigmoid()) * patterns.tanh(), patterns.tanh().abs()], dim=1)
+        mean, spread = self.body(F.avg_pool3d(evidence, COARSE)).chunk(2, dim=1)
+        return self.latent * 4 * (mean / 4).tanh(), self.latent * F.logsigmoid(spread + 3)  # bounded, for stability
 
 
 class Decoder(nn.Module):
@@ -61,4 +62,4 @@ class Decoder(nn.Module):
     def forward(self, h: Tensor, context: Tensor) -> Tensor:
         logits, patterns = self.heads(context).split([1, LATENT], dim=1)
         weights = F.interpolate(h, scale_factor=COARSE, mode="trilinear")
-        return logits - 1.5 + self.latent * (patterns * weights).sum(1, keepdim=True)
+        return logits - 1.5 + self.latent * (2 * patterns.tanh() * weights).sum(1, keepdim=True)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from networks import COARSE, Decoder, Encoder, Prior, UNet
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 import iwae
+from networks import COARSE, Decoder, Encoder, Prior, UNet
 
 PATCH = (24, 32, 32)
 
@@ -105,7 +105,7 @@ def train(blocks: list[Block], latent: bool, options: argparse.Namespace) -> dic
         k=2 if latent else 1,
         epochs=options.epochs,
         optimizer="adam",
-        lr=3e-3,
+        lr=2e-3,
         scheduler="cosine",
         batch_size=2,
         seed=options.seed,

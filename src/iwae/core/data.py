@@ -26,6 +26,8 @@ class Description:
     image_shape: tuple[int, int, int] | None = None  # channels, height, width
     columns: tuple[str, ...] | None = None
     builtin: bool = False  # a user's file may have a built-in set's name
+    reading: str = "{}"  # JSON: the options that a user's source was read with, so that its splits can be made again
+    train_hash: str | None = None  # which tells that source from another file of the same name
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Description":

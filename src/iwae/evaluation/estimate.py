@@ -89,7 +89,7 @@ class Estimate:
         )
 
     def metrics(self) -> dict[str, Any]:
-        """The content of `metrics/test.json`. Figures that cannot be had, such as one example's spread, are left out."""
+        """The content of `metrics/test.json`. Figures that cannot be had are left out."""
         figures = {
             "nll": -self.mean,
             "stderr": self.stderr,
@@ -106,7 +106,8 @@ class Estimate:
         trained = "" if epochs is None else f", after {epochs:,} epochs"
         return (
             f"NLL {-self.mean:.2f} +- {self.stderr:.2f} nats (Monte Carlo error {self.mc_stderr:.3f}; "
-            f"{self.samples:,} samples, {len(self.per_example):,} examples of {self.data.name}, {binarisation}{trained})"
+            f"{self.samples:,} samples, {len(self.per_example):,} examples of {self.data.name}, "
+            f"{binarisation}{trained})"
         )
 
     def __repr__(self) -> str:

@@ -31,8 +31,8 @@ def prune(model: Model, activity: Activity, threshold: float = ACTIVE_FROM) -> M
         if not (variances >= threshold).any():
             shown = ", ".join(f"{variance:.3g}" for variance in variances.sort(descending=True).values)
             raise IwaeError(
-                f"A threshold of {threshold:g} would remove every unit of layer {layer}, whose activities are: {shown}. "
-                "Lower the threshold (prune.threshold) below the first of these, or train for longer."
+                f"A threshold of {threshold:g} would remove every unit of layer {layer}, whose activities are: "
+                f"{shown}. Lower the threshold (prune.threshold) below the first of these, or train for longer."
             )
     return keep_units(model, [variances >= threshold for variances in activity], activity.means)
 

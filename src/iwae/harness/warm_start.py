@@ -20,7 +20,7 @@ class WarmStart(NamedTuple):
 
 
 def warm_start(model: nn.Module, path: PathLike, *, strict: bool = True) -> WarmStart:
-    """Loads weights into a model, or into one of its networks. If `strict`, any mismatch is refused and nothing loads."""
+    """Loads weights into a model, or into one of its networks. If `strict`, any mismatch is refused."""
     stored, epoch = _read_weights(Path(path))
     own = model.state_dict()
     if not own.keys() & stored.keys():  # as saved from inside DataParallel or DistributedDataParallel

@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from PIL import Image
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9741a", "#8a8f98"
@@ -16,7 +17,7 @@ STYLE: Any = {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=[BLUE, ORANGE, "#2a9d6f", "#8e5bb5"]),
+    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, "#2a9d6f", "#8e5bb5"]),
     "legend.frameon": False,
 }
 

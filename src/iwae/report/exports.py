@@ -19,9 +19,9 @@ from iwae.evaluation.probe import all_codes
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def write_log_likelihoods(path: PathLike, splits: Mapping[str, Split], estimates: Mapping[str, Estimate]) -> None:
-    parts = [estimates[name] for name in splits]
-    tables = [torch.stack([e.per_example, e.monte_carlo_variance.sqrt(), e.ess, e.pareto_k], dim=1) for e in parts]
+def write_log_likelihoods(path: PathLike, splits: Mapping[str, Split], estimates: Sequence[Estimate]) -> None:
+    """The estimates cover the splits' examples, one after another."""
+    tables = [torch.stack([e.per_example, e.monte_carlo_variance.sqrt(), e.ess, e.pareto_k], dim=1) for e in estimates]
     _write(path, splits, ["log_likelihood", "mc_stderr", "ess", "pareto_k"], torch.cat(tables))
 
 

@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def deferred_interrupts() -> Iterator[Callable[[], None]]:
         if received.count(signal.SIGINT) > 1:
             raise KeyboardInterrupt
 
-    defaults = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    defaults: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
     on_main_thread = threading.current_thread() is threading.main_thread()
     # A handler that the caller has installed stays in charge.
     taken = [number for number, default in defaults.items() if on_main_thread and signal.getsignal(number) == default]

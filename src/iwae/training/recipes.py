@@ -34,7 +34,7 @@ def paper_schedule(recipe: str = "released") -> list[Stage]:
 def resolve_settings(recipe: str, **given: Any) -> Settings:
     """The recipe supplies what is None."""
     check_choice("recipe", recipe, list(RECIPES))
-    values = {"optimizer": RECIPES[recipe].optimizer, "shuffle": RECIPES[recipe].shuffle}
+    values: dict[str, Any] = {"optimizer": RECIPES[recipe].optimizer, "shuffle": RECIPES[recipe].shuffle}
     values |= {name: value for name, value in given.items() if value is not None}
     if values["optimizer"] not in ("released_adam", RECIPES[recipe].optimizer):
         values.setdefault("eps", 1e-8)  # PyTorch's default; the paper's 1e-4 belongs to its recipes

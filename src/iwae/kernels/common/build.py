@@ -99,7 +99,8 @@ def _build(command: list[str], path: Path) -> None:
             temporary.unlink(missing_ok=True)
             path.with_suffix(".log").write_text(result.stderr)
             raise Unavailable(
-                f"{command[0]} could not compile the kernels; see {path.with_suffix('.log')}. They need C++17, from GCC or Clang"
+                f"{command[0]} could not compile the kernels; see {path.with_suffix('.log')}. "
+                "They need C++17, from GCC or Clang"
             )
         temporary.replace(path)
 

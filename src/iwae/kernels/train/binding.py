@@ -95,7 +95,7 @@ class Trainer:
         threads: int,
         seconds: float,
     ) -> list[float]:
-        """Takes at least one step through `order`, and stops after about `seconds`. Returns each batch's summed bound."""
+        """Steps through `order`, at least once, for about `seconds`. Returns each batch's summed bound."""
         order = np.ascontiguousarray(order, np.int64)
         if order.ndim != 1 or len(order) == 0 or order.min() < 0 or order.max() >= len(self.values) or threads < 1:
             raise IndexError("order should hold rows of the training split, and threads be at least 1")

@@ -1,5 +1,6 @@
 """From sources to a data set: read, choose the likelihood, check, split."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -40,7 +41,9 @@ def assemble_data(source: Any, validation: Any, test: Any, options: DataOptions)
     splits = {split: gather(parts, chosen, description) for split, chosen in rows.items()}
     if "test" in splits:
         warn_of_overlap(parts, splits["train"], splits["test"])
-    return Data(*map(splits.get, SPLITS))
+    reading = json.dumps({option: getattr(options, option) for option in options.changed()}, sort_keys=True)
+    description = replace(description, reading=reading, train_hash=splits["train"].content_hash())
+    return Data(*(replace(splits[name], description=description) if name in splits else None for name in SPLITS))
 
 
 def assemble_examples(source: Any, model: Description, options: DataOptions) -> Split:
@@ -54,7 +57,7 @@ def assemble_examples(source: Any, model: Description, options: DataOptions) -> 
     for part in parts:
         warn_of_oddities(part)
     _unify_labels(parts)
-    description = replace(model, name=source_name(source), binarisation=binarisation)
+    description = replace(model, name=source_name(source), binarisation=binarisation, builtin=False)
     split = gather(parts, np.arange(sum(map(len, parts))), description)
     if model.features is None and (shape := parts[0].image_shape):  # a user's own networks take images unflattened
         return replace(split, values=split.values.reshape(-1, *shape))

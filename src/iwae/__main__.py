@@ -1,0 +1,3 @@
+from iwae.cli.main import main
+
+main()

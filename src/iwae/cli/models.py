@@ -1,0 +1,185 @@
+"""Sub-commands that use a trained model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from iwae.cli import options as o
+
+
+def evaluate(
+    model: o.ModelPath,
+    data: o.DataSource = None,
+    split: o.SplitName = None,
+    samples: o.Samples = 5000,
+    examples: o.Examples = None,
+    per_example: Annotated[Path | None, Option(metavar="CSV", help="Also write each example's log-likelihood.")] = None,
+    id_column: o.IdColumn = None,
+    label_column: o.LabelColumn = None,
+    read: o.Reading = None,
+    encoder: o.Encoder = None,
+    decoder: o.Decoder = None,
+    seed: o.Seed = 0,
+    backend: o.Backend = "auto",
+    device: o.Device = "cpu",
+    as_json: o.AsJson = False,
+) -> None:
+    """Estimate a model's negative log-likelihood, in nats per example."""
+    from iwae.cli import inputs
+    from iwae.evaluation.likelihood import log_likelihood
+    from iwae.report.exports import write_log_likelihoods
+
+    inputs.check_output(per_example, [".csv"], model, data)
+    run = inputs.open_run(model, encoder, decoder, device)
+    reading = inputs.reading_options(read, id_column=id_column, label_column=label_column)
+    splits = inputs.choose_splits(run.model, data, split, reading, examples)
+    estimate = log_likelihood(run.model, inputs.joined(splits), samples, seed=seed, backend=backend)
+    if per_example is not None:
+        write_log_likelihoods(per_example, splits, [estimate])
+    o.show(estimate.metrics() | {"epochs": run.epoch}, as_json)
+
+
+def sample(
+    model: o.ModelPath,
+    out: Annotated[
+        Path | None, Option(help="A .png or .jpg grid, or a .csv or .npy file. Default: samples.png or .csv.")
+    ] = None,
+    count: Annotated[int, Option("--count", "-n", min=1, help="How many examples to draw.")] = 100,
+    encoder: o.Encoder = None,
+    decoder: o.Decoder = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Draw new examples. A grid shows the means of p(x | h); a file of numbers holds draws from it."""
+    import math
+
+    import numpy as np
+
+    from iwae.cli import inputs
+    from iwae.core.files import replacing
+    from iwae.harness.writers import save_picture
+    from iwae.report import exports, pictures
+
+    network = inputs.open_run(model, encoder, decoder).model
+    description = network.description
+    out = out or Path("samples.png" if description.image_shape else "samples.csv")
+    grids = [".png", ".jpg", ".jpeg"] if description.image_shape else []
+    inputs.check_output(out, [*grids, ".csv", ".npy"], model)
+    drawn = network.sample(count, seed=seed, mean=out.suffix.lower() in grids)
+    if out.suffix.lower() in grids:
+        save_picture(out, pictures.data_grid(network, drawn, math.ceil(math.sqrt(count))))
+    elif out.suffix.lower() == ".csv":
+        names = description.columns or [f"x{column + 1}" for column in range(drawn.shape[1])]
+        exports.write_table(out, names, map(exports.number_cells, drawn.numpy()))
+    else:
+        with replacing(out) as file:
+            np.save(file, drawn.numpy())
+    print(out)
+
+
+def encode(
+    model: o.ModelPath,
+    data: o.DataSource = None,
+    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("codes.csv"),
+    split: Annotated[o.SplitChoice, Option(help="Which examples to encode.")] = "all",
+    id_column: o.IdColumn = None,
+    label_column: o.LabelColumn = None,
+    read: o.Reading = None,
+    encoder: o.Encoder = None,
+    decoder: o.Decoder = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Write each example's latent code, its posterior mean, in the order of the input."""
+    from iwae.cli import inputs
+    from iwae.report.exports import write_codes
+
+    inputs.check_output(out, [".csv"], model, data)
+    network = inputs.open_run(model, encoder, decoder).model
+    reading = inputs.reading_options(read, id_column=id_column, label_column=label_column)
+    write_codes(out, inputs.choose_splits(network, data, split, reading), network, seed)
+    print(out)
+
+
+def prune(
+    model: o.ModelPath,
+    data: o.DataSource = None,
+    out: Annotated[Path, Option(help="Where to save the smaller model.")] = Path("pruned.safetensors"),
+    threshold: Annotated[float, Option(min=0, help="Units with a lower activity are removed.")] = 0.01,
+    samples: o.Samples = 500,
+    examples: o.Examples = None,
+    read: o.Reading = None,
+    encoder: o.Encoder = None,
+    decoder: o.Decoder = None,
+    seed: o.Seed = 0,
+    as_json: o.AsJson = False,
+) -> None:
+    """Remove the inactive latent units, and measure what that does to the test NLL."""
+    from iwae.cli import analysis, inputs
+    from iwae.core.checkpoint import save
+    from iwae.core.run import Run
+
+    inputs.check_output(out, [".safetensors"], model)
+    run = inputs.open_run(model, encoder, decoder)
+    study = analysis.Study(
+        run, inputs.open_splits(run.model, data, inputs.reading_options(read)), samples, examples, seed
+    )
+    small, metrics = study.pruned(threshold)
+    save(Run(small, run.position, settings=run.settings), out)
+    o.show(metrics, as_json)
+
+
+def compare(
+    first: Annotated[Path, Argument(help="The baseline: a checkpoint or a run folder.")],
+    second: Annotated[Path, Argument(help="The model to compare with it.")],
+    data: o.DataSource = None,
+    split: o.SplitName = None,
+    samples: o.Samples = 5000,
+    examples: o.Examples = None,
+    confidence: Annotated[float, Option(min=0.01, max=0.999999, help="Of the interval.")] = 0.95,
+    read: o.Reading = None,
+    encoder: o.Encoder = None,
+    decoder: o.Decoder = None,
+    seed: o.Seed = 0,
+    as_json: o.AsJson = False,
+) -> None:
+    """Compare two models example by example. A negative nll_change means that SECOND is better."""
+    from dataclasses import asdict
+
+    from iwae.cli import inputs
+    from iwae.evaluation import comparison
+    from iwae.evaluation.estimate import rounded
+    from iwae.evaluation.likelihood import Scoring
+
+    runs, reading = [inputs.open_run(path, encoder, decoder) for path in (first, second)], inputs.reading_options(read)
+    parts = [inputs.joined(inputs.choose_splits(run.model, data, split, reading, examples)) for run in runs]
+    scorings = [(run.model, part) for run, part in zip(runs, parts, strict=True)]
+    a, b = (Scoring(*pair, 1, seed).run() for pair in scorings)
+    comparison.compare(a, b)  # refuses a mismatch before the long part
+    a, b = (Scoring(*pair, samples, seed).run() for pair in scorings)
+    figures = {"first_nll": -a.mean, "second_nll": -b.mean} | asdict(comparison.compare(a, b, confidence))
+    facts = {name: a.metrics()[name] for name in ("examples", "samples", "data", "binarisation")}
+    o.show(rounded(figures) | facts | {"first_epochs": runs[0].epoch, "second_epochs": runs[1].epoch}, as_json)
+
+
+def report(
+    model: o.ModelPath,
+    data: o.DataSource = None,
+    out: Annotated[Path, Option(help="The HTML file to write.")] = Path("report.html"),
+    samples: o.Samples = 500,
+    examples: o.Examples = 10_000,
+    read: o.Reading = None,
+    encoder: o.Encoder = None,
+    decoder: o.Decoder = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Analyse a model, and write one self-contained HTML report."""
+    from iwae.cli import analysis, inputs
+    from iwae.core.files import write_text
+    from iwae.report.page import draw_figures, render_page
+
+    inputs.check_output(out, [".html", ".htm"], model)
+    run = inputs.open_run(model, encoder, decoder)
+    splits = inputs.open_splits(run.model, data, inputs.reading_options(read))
+    findings = analysis.Study(run, splits, samples, examples, seed).findings()
+    write_text(out, render_page(findings, draw_figures(findings)))
+    print(out)

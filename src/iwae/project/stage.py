@@ -1,0 +1,26 @@
+"""Runs a stage from the installed library: `python -m iwae.project.stage NAME [ARGUMENTS]`.
+
+Projects made by `iwae init` have this command in their dvc.yaml, so it must stay.
+"""
+
+import runpy
+import sys
+
+from iwae.core.files import write_text
+from iwae.project.template import ROOT, code_by_stage
+
+
+def fingerprint_library() -> None:
+    from stages.common.inputs import fingerprint
+
+    for stage, paths in code_by_stage().items():
+        write_text(f"data/code/{stage}", "".join(f"{fingerprint(path)} {path.name}\n" for path in paths))
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(ROOT))
+    name = sys.argv.pop(1)
+    if name == "library":
+        fingerprint_library()
+    else:
+        runpy.run_module(f"stages.{name}", run_name="__main__")

@@ -1,0 +1,26 @@
+"""Calling git and DVC."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from iwae.core.errors import IwaeError
+
+DVC = (sys.executable, "-m", "dvc")
+
+
+def run(folder: Path, *command: str | Path, check: bool = True) -> str:
+    """Returns the standard output."""
+    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
+    try:
+        result = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
+    except FileNotFoundError:
+        raise IwaeError(f"{command[0]} is not installed. Install it, and run this again.") from None
+    if check and result.returncode != 0:
+        raise IwaeError(
+            f"`{' '.join(map(str, command))}` failed in {folder}:\n{(result.stderr or result.stdout).strip()}"
+        )
+    return result.stdout.strip()
