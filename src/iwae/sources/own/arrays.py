@@ -23,7 +23,9 @@ def read_array(array: np.ndarray, request: Request, origin: str, transposed: boo
     if array.ndim == 0 or array.size == 0:
         raise IwaeError(f"{origin} has shape {array.shape}, so it holds no examples. Pass [examples, features].")
     limits.check_values(array.shape, origin)
-    array = array.astype(np.float64).filled(np.nan) if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
+    array = (
+        np.ma.filled(array.astype(np.float64), np.nan) if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
+    )
     array = array[:, None] if array.ndim == 1 else array
     if examples_come_last([array.shape], request.options, origin) if transposed is None else transposed:
         array = np.moveaxis(array, -1, 0)

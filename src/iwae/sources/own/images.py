@@ -70,7 +70,7 @@ def read_images(folder: Path, request: Request) -> Examples:
     if transparent:
         log.warning(f"{folder}: laid {transparent:,} images with transparent pixels on white.")
     if set(modes) == {"1"} and not resized:
-        values //= 255
+        np.minimum(values, 1, out=values)
     examples = Examples(str(folder), values.reshape(len(names), -1), shape, ids=np.array(names))
     examples.row_name = names.__getitem__
     if any("/" in name for name in names):
@@ -82,7 +82,8 @@ def _list_images(folder: Path) -> list[str]:
     def fail(error: OSError) -> None:
         raise error
 
-    names, others = [], []
+    names: list[str] = []
+    others: list[str] = []
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         here = Path(parent)
         above = {step.resolve() for step in (here, *here.parents)} if folders else set()  # a link may lead back up

@@ -1,0 +1,41 @@
+import logging
+import os
+
+import pytest
+import torch
+
+import iwae
+from iwae.kernels.common import choice
+
+os.environ["DVC_NO_ANALYTICS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def mnist():
+    return iwae.load_dataset("mnist")
+
+
+@pytest.fixture(scope="session")
+def digits(mnist):
+    """A little MNIST, whose last batch is short."""
+    return iwae.Data(mnist.train[:207], mnist.validation[:30], mnist.test[:30])
+
+
+@pytest.fixture(scope="session")
+def trained(mnist):
+    """A small two-layer run with active and inactive units. Tests must not change it."""
+    data = iwae.Data(mnist.train[:3000], mnist.validation[:50])
+    model = iwae.mlp(data, latent=[14, 6], hidden=[[48], [16]])
+    return iwae.fit(model, data, epochs=25, recipe="paper", lr=3e-3)
+
+
+@pytest.fixture
+def said():
+    """The messages of the library."""
+    messages, handler = [], logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    choice._last_said.clear()
+    logging.getLogger("iwae").addHandler(handler)
+    yield messages
+    logging.getLogger("iwae").removeHandler(handler)

@@ -1,0 +1,136 @@
+import json
+import os
+import signal
+
+import pandas as pd
+import pytest
+
+import iwae
+from tests.helpers import table
+from tests.pipeline.project import TRAINING, Project, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dvc")]
+
+
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory):
+    project = Project.from_checkout(tmp_path_factory.mktemp("dvc") / "baseline")
+    assert project.ran("repro")[:11] == ["plan", "prepare", "init", *TRAINING]
+    return project.commit()
+
+
+@pytest.fixture
+def project(baseline, tmp_path):
+    return baseline.copy(tmp_path / "project")
+
+
+def trains(stages):
+    return [stage for stage in stages if stage in ("prepare", "init", *TRAINING)]
+
+
+def test_the_outputs(project):
+    assert project.ran("repro") == []
+    assert project.run("git", "status", "--short") == ""
+    assert {"nll", "stderr", "samples", "examples"} <= set(project.metrics("test")) & set(project.metrics("train"))
+    assert {"nll", "nll_change", "nll_change_stderr", "parameters"} <= set(project.metrics("pruned"))
+    evaluated = project.run(
+        "iwae", "evaluate", "data/checkpoints/s8.safetensors", "--samples=50", "--examples=100", "--json"
+    )
+    assert json.loads(evaluated[evaluated.index("{") :]) == project.metrics("test")
+    plots = json.loads(project.run("dvc", "plots", "show", "--json"))
+    assert "errors" not in plots and {"Validation bound", "metrics/figures/samples.png"} <= set(plots["data"])
+    assert project.resume_files() == set()
+
+
+def test_a_fresh_clone_rebuilds_what_git_lacks_to_the_same_bytes(baseline, tmp_path):
+    baseline.run("git", "clone", "--quiet", ".", tmp_path / "clone")
+    clone = Project(tmp_path / "clone")
+    clone.run("dvc", "repro")
+    assert clone.run("git", "status", "--short") == ""
+    assert all((clone.path / name).exists() for name in ("metrics/figures/samples.png", "metrics/report.html"))
+    assert clone.checkpoint("pruned") == baseline.checkpoint("pruned")
+
+
+def test_analysis_parameters_and_plot_code_train_nothing(project):
+    assert project.ran("exp", "run", "-S", "prune.threshold=0.05") == ["plan", "prune", "evaluate_pruned", "report"]
+    assert project.metrics("pruned")["parameters"] < project.metrics("pruned", "HEAD")["parameters"]
+    stages = project.ran("exp", "run", "-S", "evaluate.samples=7")
+    assert "evaluate@test" in stages and trains(stages) == []
+    assert "samples" in project.run("dvc", "metrics", "diff")
+    project.append("src/iwae/report/charts.py")
+    assert project.ran("repro") == ["report"]
+
+
+def test_a_stages_rate_trains_from_there_and_going_back_is_cached(project, baseline):
+    assert trains(project.ran("exp", "run", "-S", "schedule.s6.lr=1e-05", "train@s8")) == TRAINING[5:]
+    assert project.checkpoint("s8") != baseline.checkpoint("s8")
+    assert project.ran("exp", "run", "-S", "schedule.s6.lr=null", "train@s8") in ([], ["plan"])
+    assert project.checkpoint("s8") == baseline.checkpoint("s8")
+
+
+def test_k_trains_all_eight_and_temp_and_queued_runs_agree(project, baseline, tmp_path):
+    assert trains(project.ran("exp", "run", "-S", "k=3", "evaluate@test")) == TRAINING
+    for name, mode in (("apart", "--temp"), ("waiting", "--queue")):
+        other = baseline.copy(tmp_path / name)
+        other.run("dvc", "exp", "run", mode, "-n", name, "-S", "k=3", "evaluate@test")
+        if mode == "--queue":
+            # The queued copy must not import the workspace's code, as an editable install would have it do.
+            other.append("src/iwae/core/model.py", "raise RuntimeError\n")
+            other.environment["PYTHONPATH"] = str(other.path / "src")
+            other.run("dvc", "exp", "run", "--run-all")
+        revision = other.run("git", "for-each-ref", "--format=%(objectname)", f"refs/exps/**/{name}").strip()
+        assert other.metrics("test", revision) == project.metrics("test") != baseline.metrics("test")
+
+
+def test_diagnostics_and_a_change_of_objective_leave_the_eight_stages(project):
+    switches = [f"-Sdiagnostics.{name}=true" for name in ("bdmc", "gap", "units_curve", "export_all")]
+    assert trains(project.ran("exp", "run", *switches, "-S", "continue_with=[iwae]")) == []
+    assert all(project.metrics(name) for name in ("ais", "bdmc", "gap", "units_curve", "probe"))
+    assert "Not run" not in (project.path / "metrics/report.html").read_text()
+    assert len(pd.read_csv(project.path / "metrics/exports/codes.csv")) == 600
+    assert project.metrics("continue_iwae/test")["epochs"] == project.metrics("continue_iwae/pruned")["epochs"] == 9
+    assert "VAE (k = 1), then IWAE (k = 50)" in (project.path / "metrics/continue_iwae/report.html").read_text()
+
+
+def test_a_bad_parameter_stops_in_plan(project):
+    output = project.run("dvc", "exp", "run", "-S", "objective=iwea", fails=True)
+    assert "objective is 'iwea'" in output and "Running stage 'prepare'" not in output
+
+
+def test_an_edit_or_ctrl_c_during_a_stage_fails_it_and_keeps_the_work(project):
+    project.set(schedule__s8__epochs=250)
+    running, source = project.start("dvc", "repro", "train@s8"), project.path / "src/iwae/training/loop.py"
+    wait_for(project.resume_files)
+    os.killpg(running.pid, signal.SIGINT)
+    assert "Traceback" not in running.communicate()[0] and running.returncode != 0
+    (saved,), original = project.resume_files(), source.read_text()
+
+    step, running = iwae.load(saved).step, project.start("dvc", "repro", "train@s8")
+    wait_for(lambda: iwae.load(saved).step > step)
+    source.write_text(original + "# edited\n")
+    assert "src/iwae/training changed while this stage ran" in running.communicate()[0] and running.returncode != 0
+    source.write_text(original)
+    assert "after 257 finished epochs" in project.run("dvc", "repro", "train@s8")
+
+
+def test_own_data_and_own_networks(project):
+    (path := project.path / "data/own/plants.csv").parent.mkdir()
+    pd.DataFrame(table(), columns=list("abcde")).to_csv(path, index=False)
+    project.append(
+        "networks/example.py",
+        "\n\ndef bent(features, latent, heads):\n    return nn.Sequential(nn.Tanh(), Decoder(features, latent, heads))\n",
+    )
+    project.set(
+        data__path="data/own/plants.csv",
+        network__encoder="example:Encoder",
+        network__decoder="example:bent",
+        prune__threshold=0.06,
+    )
+    assert "cannot be pruned" in project.run("dvc", "repro")
+    assert "straight to a linear layer" in (project.path / "metrics/report.html").read_text()
+    path.touch()
+    assert project.ran("repro") == []
+    project.append("networks/example.py")
+    assert trains(project.ran("repro", "train@s1")) == ["init", "train@s1"]
+    project.append("data/own/plants.csv", "1,2,3,4,5\n")
+    assert trains(project.ran("repro", "train@s1")) == ["prepare", "init", "train@s1"]

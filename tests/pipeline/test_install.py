@@ -1,0 +1,51 @@
+"""Installing into clean environments, outside the checkout."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.pipeline.project import TRAINING, Project
+
+pytestmark = pytest.mark.slow
+
+
+def installed(tmp_path, requirement):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    pinned = f"torch=={torch.__version__.partition('+')[0]}"
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile", pinned, requirement], check=True)
+    Project(tmp_path, tmp_path / "venv/bin").run("iwae", "init", "study")
+    return Project(tmp_path / "study", tmp_path / "venv/bin")
+
+
+@pytest.fixture
+def source(tmp_path):
+    return Project.from_checkout(tmp_path / "source", more=["pyproject.toml", "README.md"])
+
+
+def test_a_wheel_makes_a_project_in_which_an_upgrade_reruns_what_changed(tmp_path, source):
+    source.run("python", "-m", "build", "--outdir", tmp_path)
+    project = installed(tmp_path, next(tmp_path.glob("*.whl")))
+    assert project.run("git", "status", "--short") == ""
+    assert project.ran("repro")[-1] == "report"
+    project.commit().run("dvc", "exp", "run", "-S", "prune.threshold=0.05")
+    assert "parameters" in project.run("dvc", "metrics", "diff")
+
+    source.append("src/iwae/report/charts.py")
+    project.run("pip", "install", "--quiet", "--force-reinstall", "--no-deps", source.path)
+    assert project.ran("repro") == ["library", "report"]
+    source.append("src/iwae/training/loop.py")
+    project.run("pip", "install", "--quiet", "--force-reinstall", "--no-deps", source.path)
+    assert project.ran("repro", "train@s1") == ["library", "plan", TRAINING[0]]
+
+
+def test_a_git_url_gives_a_library_and_a_project_that_needs_no_activation(tmp_path, source):
+    project = installed(tmp_path, f"git+{source.path.as_uri()}")
+    code = "import iwae; d = iwae.load_dataset('mnist'); print(iwae.fit(iwae.mlp(d), d, epochs=1, backend='fused').step, iwae.__file__)"
+    assert f"2980 {tmp_path}/venv" in project.run("python", "-c", code)
+    project.environment["PATH"] = "/usr/bin:/bin"
+    project.run(tmp_path / "venv/bin/dvc", "exp", "run", "--temp", "-S", "k=2", "train@s1")
+    assert "k" in project.run(tmp_path / "venv/bin/dvc", "exp", "show", "--only-changed", "--csv").splitlines()[
+        0
+    ].split(",")

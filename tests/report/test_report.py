@@ -1,0 +1,96 @@
+import csv
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import iwae
+from iwae.cli.analysis import Study
+from iwae.core.run import Position, Run
+from iwae.report import exports
+from iwae.report.page import draw_figures, render_page
+from iwae.report.published import published_result
+from iwae.training.recipes import resolve_settings
+from tests.helpers import small_mlp, table
+
+MARKUP = "<b>$x^$ & y</b>"
+FULL_TEST = {"samples": 5000, "examples": 10_000, "data": "mnist"}
+
+
+def page_of(run, data):
+    findings = Study(run, data.splits(), 30, 100, 0).findings()
+    figures = draw_figures(findings)
+    return render_page(findings, figures), figures
+
+
+def test_the_page_is_self_contained(trained, digits):
+    page, figures = page_of(trained, digits)
+    assert {"samples", "reconstructions", "encoder_weights", "decoder_weights", "activity_layer2"} <= set(figures)
+    assert [link[:15] for link in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png;"] * len(figures)
+    assert "<script" not in page and "url(" not in page
+    assert f"{-iwae.log_likelihood(trained.model, digits.test, 30).mean:.2f}" in page
+    assert "Not comparable with the paper" in page
+
+
+def test_a_table_gets_no_image_grid_and_its_text_stays_text():
+    data = iwae.load_dataset(pd.DataFrame(table(), columns=[MARKUP, *"bcde"]))
+    run = iwae.fit(small_mlp(data), data, epochs=1)
+    run.model.description = replace(data.description, name=MARKUP)
+    page, _ = page_of(run, data)
+    assert MARKUP not in page and "&lt;b&gt;$x^$ &amp; y&lt;/b&gt;" in page
+    assert "Each column&#39;s distribution" in page and "100 draws" not in page
+
+
+def full_run(mnist, layers=1, **settings):
+    settings = resolve_settings("released", **settings).model_dump()
+    history = [{"lr": lr, "k": settings["k"]} for epochs, lr in iwae.paper_schedule() for _ in range(epochs)]
+    return Run(iwae.mlp(mnist, layers), Position(3280, 9_774_400), history, settings)
+
+
+def test_the_papers_figure_stands_only_beside_the_papers_experiment(mnist):
+    assert published_result(full_run(mnist, 2, k=5), FULL_TEST) == ((83.89, "21+5"), [])
+    assert published_result(full_run(mnist, k=50, objective="vae"), FULL_TEST)[0].nll == 86.35
+    run = full_run(mnist)
+    others = {
+        "500 samples": (run, FULL_TEST | {"samples": 500}),
+        "40 examples": (run, FULL_TEST | {"examples": 40}),
+        "22 epochs": (replace(run, position=Position(22, 1)), FULL_TEST),
+        "learning rates": (replace(run, history=run.history[::-1]), FULL_TEST),
+        "networks": (replace(run, model=small_mlp(mnist)), FULL_TEST),
+        "objective and k": (full_run(mnist, k=5, objective="dreg"), FULL_TEST),
+        "resample": (full_run(mnist, k=50, resample=5), FULL_TEST),
+    }
+    for reason, arguments in others.items():
+        result, reasons = published_result(*arguments)
+        assert result is None and reason in " ".join(reasons)
+
+
+def test_exports_are_in_the_inputs_order_with_ids_as_text(tmp_path):
+    frame = pd.DataFrame(table(40), columns=list("abcde")).assign(id=["=1+1", "007", "@x", "-3", *map(str, range(36))])
+    data = iwae.load_dataset(frame, id_column="id")
+    model, splits = small_mlp(data), data.splits()
+    exports.write_codes(tmp_path / "codes.csv", splits, model)
+    estimates = [iwae.log_likelihood(model, split, 5) for split in splits.values()]
+    exports.write_log_likelihoods(tmp_path / "scores.csv", splits, estimates)
+    codes, scores = (
+        list(csv.DictReader((tmp_path / name).read_text().splitlines())) for name in ("codes.csv", "scores.csv")
+    )
+    assert [row["id"] for row in codes[:5]] == [row["id"] for row in scores[:5]] == ["'=1+1", "007", "'@x", "-3", "0"]
+    np.testing.assert_allclose([float(row["h1_1"]) for row in codes], model.encode(frame)[:, 0], atol=1e-6)
+    np.testing.assert_allclose(
+        [float(row["log_likelihood"]) for row in scores], iwae.log_likelihood(model, frame, 5).per_example, rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "likelihood"), [((3, 6, 5), "discretised"), ((1, 4, 4), "gaussian"), ((7,), "negative_binomial")]
+)
+def test_every_likelihood_trains_and_is_drawn(shape, likelihood):
+    data = iwae.load_dataset(
+        np.random.default_rng(0).integers(0, 256, (60, *shape), dtype=np.uint8), likelihood=likelihood
+    )
+    run = iwae.fit(iwae.conv(data, latent=3) if shape[0] == 3 else small_mlp(data), data, epochs=8, recipe="paper")
+    assert run.history[-1]["train_nll"] < run.history[0]["train_nll"]
+    assert {"samples", "reconstructions", "encoder_weights"} <= set(page_of(run, data)[1])
