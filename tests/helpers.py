@@ -58,7 +58,7 @@ class Affine(nn.Module):
 
 
 def linear_gaussian(layers=1, error=0.0, latent=2, features=4, examples=11):
-    """A model with a known log p(x), whose encoder is the exact posterior when `error` is 0. Returns (model, x, log p)."""
+    """Returns (model, x, log p(x)). The encoder is the exact posterior when `error` is 0."""
     generator = torch.Generator().manual_seed(0)
     # Orthogonal columns keep the exact posterior diagonal.
     w = torch.linalg.qr(torch.randn(features, latent, generator=generator).double())[0] * torch.linspace(1, 2, latent)

@@ -50,9 +50,9 @@ def test_super_resolution(tmp_path):
 def test_volume(tmp_path):
     z, y, x = np.indices((24, 64, 64))
     with h5py.File(tmp_path / "cells.h5", "w") as file:
-        file["label"] = y // 8 * 8 + x // 8
-        file["raw"] = 2.0 * (((y + 1) % 8 < 2) | ((x + 1) % 8 < 2)) + np.random.default_rng(0).normal(size=z.shape)
-    scores, _ = run_example("volume", tmp_path, tmp_path / "cells.h5", "--epochs=1", "--patches=80", "--ignore", 0, 63)
+        file["label"] = (x + y) // 8
+        file["raw"] = 2.0 * ((x + y + 1) % 8 < 2) + np.random.default_rng(0).normal(size=z.shape)
+    scores, _ = run_example("volume", tmp_path, tmp_path / "cells.h5", "--epochs=1", "--patches=80", "--ignore", 0, 15)
     assert scores["latent"]["dice"] > scores["threshold"]["dice"]
     with h5py.File(tmp_path / "out/latent/test.h5") as file:
         assert file["predictions"].shape == file["uncertainty"].shape == (1, 24, 16, 64)

@@ -40,15 +40,18 @@ def read_blocks(path: Path, ignored_ids: list[int]) -> list[Block]:
     if raw.ndim != 3 or raw.shape != cells.shape or min(raw.shape) < PATCH[0] or min(raw.shape[1:]) < 64:
         raise iwae.IwaeError(f"raw and label should have one shape, of at least 24 x 64 x 64, not {list(raw.shape)}.")
     walls = torch.zeros(cells.shape, dtype=torch.bool)
+    ignored = F.max_pool3d(torch.isin(cells, torch.tensor(ignored_ids)).float()[None], 3, 1, 1)[0] > 0
     for axis in range(3):  # a wall voxel touches another cell
         change = cells.diff(dim=axis) != 0
+        # Where most of a plane changes id at once, two labelled tiles were joined, and walls cannot be told.
+        seam = change.float().mean([other for other in range(3) if other != axis], keepdim=True) > 0.8
         for side in (0, 1):
             walls.narrow(axis, side, change.shape[axis]).logical_or_(change)
-    ignored = F.max_pool3d(torch.isin(cells, torch.tensor(ignored_ids)).float()[None], 3, 1, 1) > 0
-    walls = walls[None].float().masked_fill(ignored, math.nan)
+            ignored.narrow(axis, side, change.shape[axis]).logical_or_(seam)
+    walls = walls.float().masked_fill(ignored, math.nan)[None]
     depth, height, width = (size // COARSE * COARSE for size in raw.shape)
     cuts = [round(height * share / COARSE) * COARSE for share in (0, 0.6, 0.75, 1)]
-    raw = ((raw - raw[:, : cuts[1]].mean()) / raw[:, : cuts[1]].std())[None]
+    raw = ((raw - raw[:, : cuts[1]].mean()) / raw[:, : cuts[1]].std()).clamp(max=4)[None]  # a few voxels are saturated
     return [Block(*(part[:, :depth, cuts[at] : cuts[at + 1], :width] for part in (walls, raw))) for at in range(3)]
 
 
@@ -105,7 +108,7 @@ def train(blocks: list[Block], latent: bool, options: argparse.Namespace) -> dic
         k=2 if latent else 1,
         epochs=options.epochs,
         optimizer="adam",
-        lr=2e-3,
+        lr=1e-3,
         scheduler="cosine",
         batch_size=2,
         seed=options.seed,

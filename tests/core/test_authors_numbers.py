@@ -19,7 +19,8 @@ from tests.helpers import FIXTURES
 
 def their_name(ours):
     side, layer, kind, which, part = ours.split(".")
-    return f"{'q' if side == 'encoders' else 'p'}{int(layer) + 1}.{f'hidden{int(which) + 1}' if kind == 'hidden' else which}.{part}"
+    linear = f"hidden{int(which) + 1}" if kind == "hidden" else which
+    return f"{'q' if side == 'encoders' else 'p'}{int(layer) + 1}.{linear}.{part}"
 
 
 class Reference(Feed):

@@ -25,7 +25,7 @@ def test_without_a_compiler(digits, said, tmp_path, monkeypatch):
     monkeypatch.setenv("IWAE_CACHE_DIR", str(tmp_path))
     assert iwae.fit(small_mlp(digits), digits, epochs=1).epoch == 1
     assert "reference back end: no C++ compiler was found. Install one" in said[0]
-    with pytest.raises(iwae.IwaeError, match="no C.. compiler"):
+    with pytest.raises(iwae.IwaeError, match=r"no C\+\+ compiler"):
         iwae.fit(small_mlp(digits), digits, epochs=1, backend="fused")
     (tmp_path / "kernels").mkdir()
     shutil.copy(built, tmp_path / "kernels")

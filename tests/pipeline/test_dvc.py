@@ -118,7 +118,7 @@ def test_own_data_and_own_networks(project):
     pd.DataFrame(table(), columns=list("abcde")).to_csv(path, index=False)
     project.append(
         "networks/example.py",
-        "\n\ndef bent(features, latent, heads):\n    return nn.Sequential(nn.Tanh(), Decoder(features, latent, heads))\n",
+        "\n\ndef bent(features, latent):\n    return nn.Sequential(nn.Tanh(), Decoder(features, latent, 2))\n",
     )
     project.set(
         data__path="data/own/plants.csv",

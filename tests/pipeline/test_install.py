@@ -42,7 +42,8 @@ def test_a_wheel_makes_a_project_in_which_an_upgrade_reruns_what_changed(tmp_pat
 
 def test_a_git_url_gives_a_library_and_a_project_that_needs_no_activation(tmp_path, source):
     project = installed(tmp_path, f"git+{source.path.as_uri()}")
-    code = "import iwae; d = iwae.load_dataset('mnist'); print(iwae.fit(iwae.mlp(d), d, epochs=1, backend='fused').step, iwae.__file__)"
+    code = "import iwae; d = iwae.load_dataset('mnist'); "
+    code += "print(iwae.fit(iwae.mlp(d), d, epochs=1, backend='fused').step, iwae.__file__)"
     assert f"2980 {tmp_path}/venv" in project.run("python", "-c", code)
     project.environment["PATH"] = "/usr/bin:/bin"
     project.run(tmp_path / "venv/bin/dvc", "exp", "run", "--temp", "-S", "k=2", "train@s1")
