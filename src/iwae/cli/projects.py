@@ -1,9 +1,12 @@
 """Sub-commands for DVC projects."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from typer import Argument
+from typer import Argument, Option
+
+from iwae.core.errors import IwaeError
 
 
 def init(
@@ -14,3 +17,39 @@ def init(
 
     create_project(folder)
     print(f"Made a project in {folder}. Next: cd {folder} && dvc repro")
+
+
+def sweep(
+    grid: Annotated[
+        Literal["table1", "table2", "fixed_mnist"] | None,
+        Argument(metavar="[GRID]", help="One of the paper's tables: table1, table2 or fixed_mnist."),
+    ] = None,
+    axes: Annotated[
+        list[str] | None,
+        Option("--set-param", "-S", metavar="NAME=A,B", help="An axis, such as k=1,5,50 or seed=0,1,2."),
+    ] = None,
+    jobs: Annotated[
+        int | None, Option(min=1, help="Cells at once. Default: as many as the cores hold, or 256 on Slurm.")
+    ] = None,
+    threads: Annotated[int, Option(min=1, help="For each cell.")] = 1,
+    slurm: Annotated[bool, Option("--slurm", help="Run as a job array that requeues and resumes.")] = False,
+    minutes: Annotated[int, Option(min=3, help="Slurm's time limit. A job that reaches it is requeued.")] = 720,
+    sbatch: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="An sbatch option, such as partition=cpu.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The tables' path, without a suffix. Default: sweeps/GRID.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print the cells and the estimate of the time.")] = False,
+) -> None:
+    """Run a grid of parameters and seeds as DVC experiments, and tabulate the results."""
+    from iwae.sweeps.executors import Local, Slurm
+    from iwae.sweeps.grid import parse_axes
+    from iwae.sweeps.sweep import run_sweep
+
+    if not grid and not axes:
+        raise IwaeError("Name a grid, or give axes such as -S k=1,5,50 -S seed=0,1.")
+    if sbatch and not (slurm and all("=" in option for option in sbatch)):
+        raise IwaeError("--sbatch takes KEY=VALUE, and needs --slurm.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    options = dict(option.split("=", 1) for option in sbatch or ())
+    executor = Slurm(jobs or 256, minutes, options) if slurm else Local(jobs or max(1, cores // threads))
+    run_sweep(grid, parse_axes(axes or ()), executor, threads, out or Path("sweeps", grid or "sweep"), dry_run)

@@ -57,7 +57,7 @@ def published_result(
         result = TEST_NLL.get(key)
     else:
         result = CONTINUED.get((*key, next(name for name, k in CONTINUATION_K.items() if k == run.settings["k"])))
-    if not _has_paper_networks(run):
+    if not is_paper_size(run.model.architecture):
         reasons.append("the networks differ from the paper's")
     elif result is None:
         reasons.append("the paper has no result for this objective and k")
@@ -70,15 +70,13 @@ def published_result(
     return (None if reasons else result), reasons
 
 
-def _has_paper_networks(run: Run) -> bool:
-    architecture, layers = run.model.architecture, len(run.model.units)
-    if architecture["kind"] != "mlp" or layers not in PAPER_LATENT:
+def is_paper_size(architecture: dict[str, Any]) -> bool:
+    """For a model's architecture, or for the plan of `init`."""
+    if architecture["kind"] != "mlp" or len(architecture["latent"]) not in PAPER_LATENT:
         return False
-    latent, hidden = resolve_sizes(layers)
-    return (architecture["latent"], architecture["encoder_hidden"], architecture["decoder_hidden"]) == (
-        latent,
-        hidden,
-        hidden,
+    latent, hidden = resolve_sizes(len(architecture["latent"]))
+    return architecture["latent"] == latent and all(
+        architecture[key] == hidden for key in architecture if "hidden" in key
     )
 
 

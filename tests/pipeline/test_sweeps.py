@@ -1,0 +1,90 @@
+import csv
+import hashlib
+import os
+import re
+import shutil
+import statistics
+import sys
+
+import pytest
+
+import iwae
+from iwae.sweeps.grid import as_override, make_cells, parse_axes
+from tests.helpers import ROOT
+from tests.pipeline.project import Project, wait_for
+from tests.pipeline.slurm import running_slurm
+
+
+@pytest.mark.parametrize(("grid", "cells", "distinct"), [("table1", 48, 40), ("table2", 4, 4), ("fixed_mnist", 24, 20)])
+def test_named_grids(monkeypatch, grid, cells, distinct):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    made = make_cells(grid, parse_axes(["seed=0,1"]))
+    assert (len(made), len({cell.key for cell in made})) == (cells, distinct)
+    assert {cell.plans["s8"]["epochs"] for cell in made} == {2187}
+
+
+def test_axes():
+    values = parse_axes(["x=1e-05,[100,50],null,no,a b,200-400"])["x"]
+    assert values == [1e-5, [100, 50], None, "no", "a b", "200-400"]
+    assert list(map(as_override, values)) == ["1e-05", "[100,50]", "null", "no", '"a b"', '"200-400"']
+    with pytest.raises(iwae.IwaeError, match="NAME=VALUE"):
+        parse_axes(["k"])
+
+
+def logs(project):
+    return "".join(path.read_text() for path in project.path.glob(".iwae/sweeps/logs/*.log"))
+
+
+def experiments(project):
+    return project.run("git", "for-each-ref", "--format=%(objectname)", "refs/exps").split()
+
+
+@pytest.mark.slow
+def test_a_local_sweep_shares_work_survives_failures_and_repeats_nothing(tmp_path):
+    project = Project.from_checkout(tmp_path / "project")
+    command = ("iwae", "sweep", "-Sobjective=vae,iwae,iwea", "-Sprune.threshold=0.01,99", "-Sseed=0,1")
+    output = project.run(*command, fails=True)
+    assert "4 of 12 cells to run" in output and "6 cell(s) failed" in output
+    log = re.search(r"objective=vae prune.threshold=99 seed=1: (\S+)", output)[1]
+    assert "would remove every unit" in project.run("cat", log)
+    assert [logs(project).count(f"Running stage '{stage}'") for stage in ("prepare", "train@s8")] == [1, 2]
+
+    nlls = [project.metrics("test", commit)["nll"] for commit in experiments(project)]
+    row = next(csv.DictReader((project.path / "sweeps/sweep.csv").read_text().splitlines()))
+    figures = [float(row[name]) for name in ("nll", "nll_std", "seeds", "published_nll")]
+    assert figures == pytest.approx([statistics.mean(nlls), statistics.stdev(nlls), 2, 86.76], abs=1e-3)
+    assert r"$\pm$" in (project.path / "sweeps/sweep.tex").read_text()
+    assert project.run("dvc", "exp", "show", "--csv").count("objectivevae") == 2
+    assert "0 of 2 cells to run" in project.run("iwae", "sweep", "-Sseed=0,1")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not shutil.which("slurmctld") or os.geteuid() != 0, reason="needs Slurm's daemons, and root for slurmd"
+)
+def test_a_slurm_job_that_is_killed_requeues_and_ends_in_the_same_bytes(tmp_path):
+    project = Project.from_checkout(tmp_path / "project", schedule__s3__epochs=300)
+    whole = project.copy(tmp_path / "whole")
+    with running_slurm(tmp_path / "slurm") as variables:
+        project.environment |= variables
+        sweep = project.start("iwae", "sweep", "--slurm", "-Sseed=0,1", "--sbatch", "partition=main")
+
+        def in_mid_stage():
+            assert sweep.poll() is None, sweep.communicate()[0]
+            return logs(project).count("Running stage 'train@s3'") == 2 and any(
+                10 < iwae.load(path).epoch < 200 for path in project.resume_files()
+            )
+
+        wait_for(in_mid_stage, 300)
+        first, second = project.run("squeue", "--noheader", "--format=%i").split()
+        project.run("scontrol", "requeue", first)  # as pre-emption does
+        project.run("scancel", "--signal=USR2", second)  # as the time limit's warning does
+        output = sweep.communicate(timeout=600)[0]
+    assert sweep.returncode == 0, output + logs(project)
+    assert "Resuming at step" in logs(project)
+    locks = "".join(project.run("git", "show", f"{commit}:dvc.lock") for commit in experiments(project))
+    for seed in (0, 1):
+        whole.set(seed=seed)
+        whole.run("dvc", "repro", "train@s8")
+        assert hashlib.md5(whole.checkpoint("s8")).hexdigest() in locks
