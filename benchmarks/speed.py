@@ -1,7 +1,6 @@
 """Times iwae beside JAX and PyTorch, in turns, on MNIST with one layer at batch 20. Run it on an idle machine."""
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from timing import BATCH, Evaluation, Training, print_header, print_machine, print_row
+from timing import BATCH, Evaluation, Training, medians, print_header, print_machine, print_row
 
 import iwae
 
@@ -47,11 +46,6 @@ def matrix_product_rate():
         a @ a
         times.append(time.perf_counter() - started)
     return 2048**3 / min(times) / 1000
-
-
-def medians(contenders, rounds, seconds):
-    timings = [[contender(seconds) for contender in contenders.values()] for _ in range(rounds)]
-    return dict(zip(contenders, map(statistics.median, zip(*timings, strict=True)), strict=True))
 
 
 def main():

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import statistics
 import time
 
 import torch
@@ -20,7 +21,7 @@ class Training:
         self.data, self.options, self.threads = data, options, threads or torch.get_num_threads()
         self.model = iwae.mlp(data, layers=layers)
         self.milliseconds = 10.0
-        self(1.0)
+        self(0.3)
 
     def __call__(self, seconds):
         examples = int(1000 * seconds / self.milliseconds) * BATCH
@@ -49,6 +50,12 @@ class Evaluation:
         iwae.log_likelihood(self.model, images, samples=5000, **self.options)
         self.milliseconds = 1000 * (time.perf_counter() - started) / len(images)
         return self.milliseconds
+
+
+def medians(contenders, rounds, seconds):
+    """In turns, so that a slow minute of the machine falls on all alike."""
+    timings = [[contender(seconds) for contender in contenders.values()] for _ in range(rounds)]
+    return dict(zip(contenders, map(statistics.median, zip(*timings, strict=True)), strict=True))
 
 
 def print_machine():

@@ -57,7 +57,9 @@ std::vector<float> run(const Case& test, int threads) {
   trainer_load(trainer, theta.pointers.data(), m.pointers.data(), v.pointers.data());
   std::vector<double> bounds(3);
   const AdamSettings adam{0.01, 0.9, 0.999, 1e-4, 0.01, test.batch % 2};
-  const Steps steps{data.pointers[0], order.data(), bounds.data(), examples, 0, 1, 2, 3, 1e6, adam, float(1 - test.likelihood), 0, threads};
+  const Steps steps{
+      data.pointers[0], order.data(), bounds.data(), examples, 0, 1, 2, 3, 1e6, adam, float(1 - test.likelihood), 0,
+      threads};
   if (trainer_run(trainer, &steps) != 3) std::abort();
   trainer_store(trainer, theta.pointers.data(), m.pointers.data(), v.pointers.data());
   trainer_destroy(trainer);

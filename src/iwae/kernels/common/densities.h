@@ -60,7 +60,8 @@ inline float latent_gaussian(float* heads, const float* h, Range columns, int un
 }
 
 // Draws h = mean + sigma * noise, and returns -log q(h), plus the standard normal prior's log p(h) at the top.
-inline float draw(const float* heads, Range columns, uint64_t key, const int* indices, int units, bool top, float* noise, float* h) {
+inline float draw(const float* heads, Range columns, uint64_t key, const int* indices, int units, bool top,
+                  float* noise, float* h) {
   // Two loops, because short ones overlap their iterations better.
   for (int unit = columns.begin / 2; unit < columns.end / 2; unit += LANES) {
     store(noise + unit, only_where(first_lanes(units - unit), normal(key, load<Ints>(indices + unit))));

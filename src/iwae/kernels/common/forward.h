@@ -102,7 +102,8 @@ class Forward {
         const int example = draws.example[row];
         const float* heads = outputs[mlp].back()[layer == 0 ? example : row];
         const uint64_t row_key = child(child(key, draws.ids[example]), draws.sample[row]);
-        float term = draw(heads, columns, row_key, network.units[layer].data(), network.latent(layer), top, noise[layer][row], h[layer][row]);
+        float term = draw(heads, columns, row_key, network.units[layer].data(), network.latent(layer), top,
+                          noise[layer][row], h[layer][row]);
         terms_[slice][row] = layer == 0 ? term : terms_[slice][row] + term;
       }
     });
@@ -152,7 +153,8 @@ class Forward {
   static void apply_tanh(const Matrix& y, Range rows, Range columns) {
     for (int row = rows.begin; row < rows.end; ++row) {
       float* values = y[row];
-      for (int column = columns.begin; column < columns.end; column += LANES) store(values + column, tanh(load(values + column)));
+      for (int column = columns.begin; column < columns.end; column += LANES)
+        store(values + column, tanh(load(values + column)));
     }
   }
 

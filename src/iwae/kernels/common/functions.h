@@ -34,7 +34,8 @@ IWAE_INLINE Vec log(Vec x) {
   Ints n = (Ints)((Bits)x - 0x3F3504F3u) >> 23;
   Vec m = (Vec)((Bits)x - ((Bits)n << 23)), s = (m - 1) / (m + 1);
   Vec nan_unless_finite = x - x;
-  return fma(to_float(n), splat(LOG_2), fma(s, polynomial(s * s, 2.f, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9), nan_unless_finite));
+  return fma(to_float(n), splat(LOG_2),
+             fma(s, polynomial(s * s, 2.f, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9), nan_unless_finite));
 }
 
 IWAE_INLINE Vec tanh(Vec x) {

@@ -14,7 +14,9 @@ struct Shape {
   int width() const { return heads * round_up(outputs, LANES); }
   int panel_rows() const { return round_up(inputs, LANES); }
   int column(int head, int unit) const { return unit / LANES * LANES * heads + head * LANES + unit % LANES; }
-  Range columns(Range panels) const { return {std::min(panels.begin * PANEL, width()), std::min(panels.end * PANEL, width())}; }
+  Range columns(Range panels) const {
+    return {std::min(panels.begin * PANEL, width()), std::min(panels.end * PANEL, width())};
+  }
   // Threads divide a layer at cache lines of units.
   int granule() const { return divide_up(LINE, units_per_panel()); }
 };
@@ -36,7 +38,8 @@ struct Packed {
         float* ours = weights[column / PANEL] + column % PANEL;
         float* theirs = their_weights + ptrdiff_t(units.begin) * shape.inputs;
         for (ptrdiff_t input = 0; input < shape.inputs; ++input) {
-          for (ptrdiff_t lane = 0; lane < units.size(); ++lane) copy(ours[input * PANEL + lane], theirs[lane * shape.inputs + input]);
+          for (ptrdiff_t lane = 0; lane < units.size(); ++lane)
+            copy(ours[input * PANEL + lane], theirs[lane * shape.inputs + input]);
         }
         for (int lane = 0; lane < units.size(); ++lane) copy(bias[0][column + lane], their_bias[units.begin + lane]);
       });
@@ -64,7 +67,8 @@ inline void multiply(const Linear& linear, const Matrix& x, const Matrix& y, Ran
     const float *weights = linear.theta.weights[panel], *bias = linear.theta.bias[0] + panel * PANEL;
     int fetched = panel + 1 < panels.end ? 0 : panel_size;
     for_tiles(rows, linear.width() - panel * PANEL, [&](auto tile, int first) IWAE_LAMBDA {
-      if (fetched < panel_size) prefetch(linear.theta.weights[panel + 1] + fetched, std::min(share, panel_size - fetched));
+      if (fetched < panel_size)
+        prefetch(linear.theta.weights[panel + 1] + fetched, std::min(share, panel_size - fetched));
       fetched += share;
       tile.each([&](int, int column, Vec& sum) { sum = load(bias + column); });
       tile.accumulate(x[first], x.stride(), 1, weights, linear.inputs);
@@ -78,7 +82,9 @@ IWAE_INLINE void add_panels(const Linear& linear, const int* on, int count, floa
   Tile<PANELS, 2> tile;  // here a tile's row is a panel
   const float* weights = linear.theta.weights[first_panel];
   const ptrdiff_t stride = linear.theta.weights.stride();
-  tile.each([&](int panel, int column, Vec& sum) { sum = load(linear.theta.bias[0] + (first_panel + panel) * PANEL + column); });
+  tile.each([&](int panel, int column, Vec& sum) {
+    sum = load(linear.theta.bias[0] + (first_panel + panel) * PANEL + column);
+  });
   for (int index = 0; index < count; ++index) {
     const float* row = weights + on[index] * PANEL;
     tile.each([&](int panel, int column, Vec& sum) { sum += load(row + panel * stride + column); });

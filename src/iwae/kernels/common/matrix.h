@@ -21,7 +21,9 @@ struct Range {
   int size() const { return end - begin; }
   // Part `index` of `count` nearly equal parts, cut at multiples of `granule`.
   Range part(int index, int count, int granule = 1) const {
-    auto cut = [&](int64_t at) { return std::min(end, begin + int(divide_up(size(), granule) * at / count) * granule); };
+    auto cut = [&](int64_t at) {
+      return std::min(end, begin + int(divide_up(size(), granule) * at / count) * granule);
+    };
     return {cut(index), cut(index + 1)};
   }
 };

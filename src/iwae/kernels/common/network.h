@@ -30,7 +30,10 @@ struct Network {
   float min_sigma;
 
   explicit Network(const Layout& layout)
-      : likelihood(Likelihood(layout.likelihood)), layers(layout.layers), mlps(2 * layers), min_sigma(layout.min_sigma) {
+      : likelihood(Likelihood(layout.likelihood)),
+        layers(layout.layers),
+        mlps(2 * layers),
+        min_sigma(layout.min_sigma) {
     const int32_t *shape = layout.shapes, *unit = layout.units;
     for (Mlp& mlp : mlps) {
       for (int left = *shape++; left > 0; --left, shape += 3) mlp.emplace_back(Shape{shape[0], shape[1], shape[2]});

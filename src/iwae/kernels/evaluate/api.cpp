@@ -51,7 +51,8 @@ class Evaluator {
       desk.forward.set_example(example - examples.begin, request.x + ptrdiff_t(example) * network.features);
     }
     Draws& draws = desk.draws;
-    draws.fill(request.ids + examples.begin, examples.size(), {request.first_sample + samples.begin, request.first_sample + samples.end});
+    draws.fill(request.ids + examples.begin, examples.size(),
+               {request.first_sample + samples.begin, request.first_sample + samples.end});
     Worker alone;
     desk.forward.run<false>(draws, request.noise_key, alone);
     for (int row = 0; row < draws.rows(); ++row) {

@@ -30,7 +30,8 @@ struct Slots {
 // The constants of step t, counted from 1.
 class AdamStep {
  public:
-  AdamStep(const AdamSettings& settings, int64_t t) : released_(settings.released), decays_(settings.weight_decay != 0) {
+  AdamStep(const AdamSettings& settings, int64_t t)
+      : released_(settings.released), decays_(settings.weight_decay != 0) {
     const double root = std::sqrt(1 - std::pow(settings.b2, double(t)));
     rate_ = float(-settings.lr * root / (1 - std::pow(settings.b1, double(t))));
     eps_ = float(released_ ? settings.eps : settings.eps * root);

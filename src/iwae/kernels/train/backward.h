@@ -31,7 +31,8 @@ class Backward {
       for (const Linear& linear : mlp) {
         moments.back().emplace_back(linear);
         Buffers& buffers = buffers_.back().emplace_back();
-        if (!is_decoder(int(moments.size()) - 1) || &linear != &mlp.back()) buffers.delta = Matrix(mlp_rows, linear.panels() * PANEL);
+        if (!is_decoder(int(moments.size()) - 1) || &linear != &mlp.back())
+          buffers.delta = Matrix(mlp_rows, linear.panels() * PANEL);
         if (&linear == &network.mlps[0][0]) continue;  // x needs no gradient
         for (int slice = 0; slice < SLICES; ++slice) {
           buffers.parts[slice] = Matrix(slice ? std::min(mlp_rows, FEW_ROWS) : mlp_rows, linear.inputs);
@@ -79,14 +80,16 @@ class Backward {
       for_blocks(own.rows, 2 * ROW_BLOCK, [&](Range block) {
         if (!last) through_tanh(mlp, index, block, own);
         for (int slice = own.own_slices.begin; slice < own.own_slices.end && (index > 0 || to_input); ++slice) {
-          input_gradient(linear, delta, block, linear.columns(own.panels(slice)), buffers_[mlp][index].parts[slice], job.scratch.panel[0]);
+          input_gradient(linear, delta, block, linear.columns(own.panels(slice)), buffers_[mlp][index].parts[slice],
+                         job.scratch.panel[0]);
         }
       });
       job.worker.arrive();
       // Divided by columns, nobody else reads these weights or writes these deltas, so the update need not wait.
       if (!own.by_columns()) job.worker.wait();
       if (weights) {
-        const Range panels = own.by_columns() ? own.own_panels() : job.worker.share({0, linear.panels()}, linear.granule());
+        const Range panels =
+            own.by_columns() ? own.own_panels() : job.worker.share({0, linear.panels()}, linear.granule());
         const Update update{linear, moments[mlp][index], delta, weights, rows, job.adam, job.scratch};
         const Matrix* x = forward_.input(mlp, index);
         x ? update.dense(*x, panels) : update.sparse(forward_.inputs, panels);

@@ -21,7 +21,8 @@ inline void transpose_weights(const Linear& linear, int first_input, int count, 
 }
 
 // result[rows, :] = delta[rows, columns] W[:, columns]^T. `panel` is working space of [DEPTH_BLOCK, PANEL].
-inline void input_gradient(const Linear& linear, const Matrix& delta, Range rows, Range columns, const Matrix& result, float* panel) {
+inline void input_gradient(const Linear& linear, const Matrix& delta, Range rows, Range columns, const Matrix& result,
+                           float* panel) {
   const int blocks = std::max(1, divide_up(columns.size(), DEPTH_BLOCK));  // no columns give zeros
   for (int block = 0; block < blocks; ++block) {
     const Range depth = columns.part(block, blocks, LANES);
@@ -29,7 +30,8 @@ inline void input_gradient(const Linear& linear, const Matrix& delta, Range rows
       const int count = std::min(PANEL, linear.inputs - input);
       transpose_weights(linear, input, count, depth, panel);
       for_tiles(rows, count, [&](auto tile, int first) IWAE_LAMBDA {
-        if (block > 0) tile.each([&](int row, int column, Vec& sum) { sum = load(result[first + row] + input + column); });
+        if (block > 0)
+          tile.each([&](int row, int column, Vec& sum) { sum = load(result[first + row] + input + column); });
         tile.accumulate(delta[first] + depth.begin, delta.stride(), 1, panel, depth.size());
         tile.each([&](int row, int column, Vec& sum) { store(result[first + row] + input + column, sum); });
       });

@@ -45,7 +45,8 @@ struct Objective {
         break;
       case Estimator::MIWAE:
       case Estimator::PIWAE:
-        for (int first = 0; first < k; first += k / groups) softmax(log_w + first, k / groups, 1, 1 / float(groups), q + first);
+        for (int first = 0; first < k; first += k / groups)
+          softmax(log_w + first, k / groups, 1, 1 / float(groups), q + first);
         if (estimator == Estimator::MIWAE) std::copy(q, q + k, p);
         break;
       case Estimator::RENYI:
@@ -56,7 +57,8 @@ struct Objective {
     return bound;
   }
 
-  // Systematic resampling: calls keep(sample, scale) for each sample that is drawn, at least one and at most `resample`.
+  // Systematic resampling: calls keep(sample, scale) for each sample that is drawn, at least one and at most
+  // `resample`.
   template <class Keep>
   void draw(const float* p, const float* q, float offset, Keep keep) const {
     auto chance = [&](int s) { return estimator == Estimator::PIWAE ? (p[s] + q[s]) / 2 : p[s]; };

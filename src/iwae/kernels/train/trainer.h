@@ -8,9 +8,9 @@ namespace iwae {
 
 // Mirrored by binding.py.
 struct Steps {
-  const void* values;     // [data set, features]
-  const int64_t* order;   // [examples]: rows of `values`, batch after batch
-  double* bounds;         // [steps]: receives each batch's sum of L_k
+  const void* values;    // [data set, features]
+  const int64_t* order;  // [examples]: rows of `values`, batch after batch
+  double* bounds;        // [steps]: receives each batch's sum of L_k
   int64_t examples, finished_steps;
   uint64_t pixel_key, noise_key, resample_key;
   double seconds;  // the call ends with the step that passes this
@@ -34,7 +34,8 @@ class Trainer {
 
   // Returns the number of bounds written. A last one that is not finite belongs to a step that was not applied.
   int64_t run(const Steps& steps) {
-    while (int(desks_.size()) < steps.threads) desks_.push_back(std::make_unique<Desk>(network, batch_size_, objective_.k));
+    while (int(desks_.size()) < steps.threads)
+      desks_.push_back(std::make_unique<Desk>(network, batch_size_, objective_.k));
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(steps.seconds);
     std::atomic<int64_t> count{(steps.examples + batch_size_ - 1) / batch_size_};
     run_team(steps.threads, [&](Worker& worker) {
@@ -58,7 +59,13 @@ class Trainer {
     std::vector<float> log_w, p, q, ones;
 
     Desk(const Network& network, int examples, int k)
-        : scratch(network), all(examples, examples * k), chosen(examples, examples * k), log_w(k), p(examples * k), q(p), ones(p.size(), 1) {}
+        : scratch(network),
+          all(examples, examples * k),
+          chosen(examples, examples * k),
+          log_w(k),
+          p(examples * k),
+          q(p),
+          ones(p.size(), 1) {}
   };
 
   double take_step(const Steps& steps, int64_t step, Desk& desk, Worker& worker) {
@@ -88,7 +95,8 @@ class Trainer {
       desk.q[row] *= loss_scale;
     }
     const AdamStep adam(steps.adam, steps.finished_steps + step + 1);
-    backward.run({draws, desk.p.data(), desk.q.data(), desk.ones.data(), objective_.path_only(), adam, desk.scratch, worker});
+    backward.run(
+        {draws, desk.p.data(), desk.q.data(), desk.ones.data(), objective_.path_only(), adam, desk.scratch, worker});
     return bound;
   }
 

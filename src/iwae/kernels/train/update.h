@@ -118,21 +118,28 @@ struct Update {
     for_tiles({0, linear.inputs}, linear.width() - panel * PANEL, [&](auto tile, int input) IWAE_LAMBDA {
       const int first = input * PANEL, limit = step.moves_first() ? first + tile.HEIGHT * PANEL : first;
       while (moved < limit) move_one();
-      if (block.begin > 0) tile.each([&](int row, int column, Vec& sum) { sum = load(sums + first + row * PANEL + column); });
+      if (block.begin > 0)
+        tile.each([&](int row, int column, Vec& sum) { sum = load(sums + first + row * PANEL + column); });
       tile.accumulate(x[block.begin] + input, 1, x.stride(), scratch.panel[0], block.size());
-      tile.each([&](int row, int column, Vec& sum) IWAE_LAMBDA { step.absorb(slots, first + row * PANEL + column, sum); });
+      tile.each([&](int row, int column, Vec& sum)
+                    IWAE_LAMBDA { step.absorb(slots, first + row * PANEL + column, sum); });
     });
     while (moved < linear.inputs * PANEL) move_one();
   }
 
   void update_bias(int panel, const float* gradient) const {
     const Slots slots{linear.theta.bias[0], moments.m.bias[0], moments.v.bias[0]};
-    for (int column = 0; column < PANEL; column += LANES) adam.apply(slots, panel * PANEL + column, load(gradient + column));
+    for (int column = 0; column < PANEL; column += LANES)
+      adam.apply(slots, panel * PANEL + column, load(gradient + column));
   }
 
-  IWAE_INLINE Vec weighted(int row, int panel, int column) const { return weights[row] * load(delta[row] + panel * PANEL + column); }
+  IWAE_INLINE Vec weighted(int row, int panel, int column) const {
+    return weights[row] * load(delta[row] + panel * PANEL + column);
+  }
 
-  Slots weight_slots(int panel) const { return {linear.theta.weights[panel], moments.m.weights[panel], moments.v.weights[panel]}; }
+  Slots weight_slots(int panel) const {
+    return {linear.theta.weights[panel], moments.m.weights[panel], moments.v.weights[panel]};
+  }
 
   // From one vector of weights to the next: a last panel may be half empty.
   int stride(int panel) const { return linear.width() - panel * PANEL > LANES ? LANES : PANEL; }

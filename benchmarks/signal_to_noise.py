@@ -1,0 +1,52 @@
+"""The signal-to-noise ratio of the encoder's gradient against k: signal_to_noise.py CHECKPOINT PICTURE
+
+The ratio is |mean| / standard deviation over draws of the noise, for one fixed batch. The median is taken over the
+weights of the encoder's heads. Both estimators have the same mean, so DReG's far more precise one serves for both.
+"""
+
+import sys
+
+import torch
+from timing import print_header, print_row
+
+import iwae
+from iwae.core.files import write_bytes
+from iwae.report import drawing
+from iwae.training.objectives import surrogate
+from iwae.training.recipes import resolve_settings
+
+KS, DRAWS, IMAGES = (1, 4, 16, 64, 256, 1024), 500, 4
+
+
+def gradients(model, x, k, objective):
+    settings, heads = resolve_settings("released", k=k, objective=objective), model.encoders[0].heads
+
+    def once():
+        value = surrogate(model, x, lambda _, units: torch.randn(len(x), k, len(units)), settings)[0].sum()
+        return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(value, list(heads.parameters()))])
+
+    return torch.stack([once() for _ in range(DRAWS)])
+
+
+def main(checkpoint, picture):
+    torch.manual_seed(0)
+    data, model = iwae.load_dataset("mnist"), iwae.load(checkpoint).model
+    model = iwae.prune(model, iwae.unit_activity(model, data.train))  # an inactive unit has no signal to measure
+    model.decoders.requires_grad_(False)
+    x, ratios = data.validation[:IMAGES].observed(), {"IWAE": [], "DReG": []}
+    print_header("k", *ratios)
+    for k in KS:
+        draws = {name: gradients(model, x, k, name.lower()) for name in ratios}
+        for name, values in ratios.items():
+            values.append(float((draws["DReG"].mean(0).abs() / draws[name].std(0)).median()))
+        print_row(k, *(values[-1] for values in ratios.values()))
+    with drawing.styled():
+        axes = drawing.new_axes("k", "signal-to-noise ratio")
+        for name, values in ratios.items():
+            axes.loglog(KS, values, marker="o", label=name)
+        axes.legend()
+        write_bytes(picture, drawing.as_png(axes))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
