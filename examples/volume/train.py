@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--ignore", type=int, nargs="*", default=[0], help="cell ids that mark unlabelled regions")
     parser.add_argument("--out", type=Path, default=Path("runs/volume"))
     parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--patches", type=int, default=200, help="in one epoch")
+    parser.add_argument("--patches", type=int, default=500, help="in one epoch")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--fresh", action="store_true", help="start again, and do not resume")
     options = parser.parse_args()
