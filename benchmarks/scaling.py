@@ -43,7 +43,9 @@ def two_runs():
     barrier, results = context.Barrier(2), context.Queue()
     for _ in range(2):
         context.Process(target=share_the_machine, args=(barrier, results)).start()
-    print(f"\nTwo runs at once, each free to use every core, k=1: {results.get():.3g} and {results.get():.3g} ms a step")
+    print(
+        f"\nTwo runs at once, each free to use every core, k=1: {results.get():.3g} and {results.get():.3g} ms a step"
+    )
     for process in context.active_children():
         process.join()
 

@@ -1,5 +1,6 @@
 """What every stage does around its work: guard its inputs, and turn errors into messages."""
 
+import gc
 import hashlib
 import sys
 import time
@@ -50,6 +51,7 @@ def run_stage(file: str, work: Callable[[Stage], None]) -> None:
         stage = Stage(Path(file).stem, sys.argv[1:])
         work(stage)
         stage.check_inputs_unchanged()
+        gc.freeze()  # nothing needs collecting at exit
     except (IwaeError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -79,10 +80,17 @@ class Project:
             file.write(text)
 
     def start(self, *command):
-        """In a process group of its own."""
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        """In a process group of its own, and open to Ctrl-C even when the tests run in the background."""
         return subprocess.Popen(
-            command, cwd=self.path, env=self.environment, text=True, start_new_session=True, **pipes
+            command,
+            cwd=self.path,
+            env=self.environment,
+            text=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def run(self, *command, fails=False):

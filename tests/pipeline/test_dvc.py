@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import signal
@@ -69,17 +70,19 @@ def test_a_stages_rate_trains_from_there_and_going_back_is_cached(project, basel
 
 
 def test_k_trains_all_eight_and_temp_and_queued_runs_agree(project, baseline, tmp_path):
-    assert trains(project.ran("exp", "run", "-S", "k=3", "evaluate@test")) == TRAINING
+    assert trains(project.ran("exp", "run", "-S", "k=3", "train@s8")) == TRAINING
     for name, mode in (("apart", "--temp"), ("waiting", "--queue")):
         other = baseline.copy(tmp_path / name)
-        other.run("dvc", "exp", "run", mode, "-n", name, "-S", "k=3", "evaluate@test")
+        other.run("dvc", "exp", "run", mode, "-n", name, "-S", "k=3", "train@s8")
         if mode == "--queue":
             # The queued copy must not import the workspace's code, as an editable install would have it do.
             other.append("src/iwae/core/model.py", "raise RuntimeError\n")
             other.environment["PYTHONPATH"] = str(other.path / "src")
             other.run("dvc", "exp", "run", "--run-all")
         revision = other.run("git", "for-each-ref", "--format=%(objectname)", f"refs/exps/**/{name}").strip()
-        assert other.metrics("test", revision) == project.metrics("test") != baseline.metrics("test")
+        digest = hashlib.md5(project.checkpoint("s8")).hexdigest()
+        assert digest in other.run("git", "show", f"{revision}:dvc.lock")
+        assert digest not in other.run("git", "show", "HEAD:dvc.lock")
 
 
 def test_diagnostics_and_a_change_of_objective_leave_the_eight_stages(project):
@@ -124,7 +127,6 @@ def test_own_data_and_own_networks(project):
         data__path="data/own/plants.csv",
         network__encoder="example:Encoder",
         network__decoder="example:bent",
-        prune__threshold=0.06,
     )
     assert "cannot be pruned" in project.run("dvc", "repro")
     assert "straight to a linear layer" in (project.path / "metrics/report.html").read_text()
