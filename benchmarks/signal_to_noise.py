@@ -43,7 +43,9 @@ def main(checkpoint, picture):
     with drawing.styled():
         axes = drawing.new_axes("k", "signal-to-noise ratio")
         for name, values in ratios.items():
-            axes.loglog(KS, values, marker="o", label=name)
+            axes.plot(KS, values, marker="o", label=name)
+        for axis in "xy":
+            drawing.log_scale(axes, axis)
         axes.legend()
         write_bytes(picture, drawing.as_png(axes))
 

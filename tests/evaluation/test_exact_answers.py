@@ -30,10 +30,12 @@ def test_the_bound_rises_with_k_towards_log_p(layers):
     assert estimate.by_samples[50] == pytest.approx(iwae.log_likelihood(model, x, 50).mean)
 
 
-def test_the_two_errors():
-    model, x, _ = linear_gaussian(error=0.8)
+@pytest.mark.parametrize("error", [0.8, 5.0])  # the second gives one sample all the weight
+def test_the_two_errors(error):
+    model, x, _ = linear_gaussian(error=error)
     estimates = [iwae.log_likelihood(model, x, 400, seed=seed) for seed in range(150)]
-    assert np.std([estimate.mean for estimate in estimates]) == pytest.approx(estimates[0].mc_stderr, rel=0.25)
+    reported = np.mean([estimate.mc_stderr**2 for estimate in estimates]) ** 0.5
+    assert np.std([estimate.mean for estimate in estimates]) == pytest.approx(reported, rel=0.3)
     assert estimates[0].stderr == pytest.approx(stats.sem(estimates[0].per_example))
 
 

@@ -76,12 +76,12 @@ def open_splits(model: Model, source: str | None, options: dict[str, Any], divid
     if source is None and not description.builtin:
         raise IwaeError(f"Name the data with --data. This model was trained on {description.name}.")
     source = source or description.name
-    options = {"likelihood": description.likelihood} | options
+    likelihood = {"likelihood": description.likelihood}
     if source in BUILTIN or not (Path(source).exists() or Path(source).suffix):
-        return load_dataset(source, **options).splits()
+        return load_dataset(source, **likelihood | options).splits()
     stored = json.loads(description.reading)
     if divided:
-        return load_dataset(Path(source), **stored | options).splits()
+        return load_dataset(Path(source), **stored | likelihood | options).splits()
     if source_name(Path(source)) == description.name:
         with suppress(IwaeError):  # another file of the same name, which is read afresh below
             data = load_dataset(Path(source), **stored | options)

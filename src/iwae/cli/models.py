@@ -89,7 +89,7 @@ def encode(
     decoder: o.Decoder = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Write each example's latent code, its posterior mean, in the order of the input."""
+    """Write each example's latent code as CSV. A code is the posterior mean, and rows keep the input's order."""
     from iwae.cli import inputs
     from iwae.report.exports import write_codes
 
@@ -113,7 +113,7 @@ def prune(
     seed: o.Seed = 0,
     as_json: o.AsJson = False,
 ) -> None:
-    """Remove the inactive latent units, and measure what that does to the test NLL."""
+    """Remove the inactive latent units. Prints what that does to the test NLL."""
     from iwae.cli import analysis, inputs
     from iwae.core.checkpoint import save
     from iwae.core.run import Run

@@ -40,7 +40,7 @@ def sweep(
     out: Annotated[Path | None, Option(help="The tables' path, without a suffix. Default: sweeps/GRID.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the cells and the estimate of the time.")] = False,
 ) -> None:
-    """Run a grid of parameters and seeds as DVC experiments, and tabulate the results."""
+    """Run a grid of parameters and seeds as DVC experiments. Writes tables of the results."""
     from iwae.sweeps.executors import Local, Slurm
     from iwae.sweeps.grid import parse_axes
     from iwae.sweeps.sweep import run_sweep

@@ -45,7 +45,7 @@ def train(
     device: o.Device = "cpu",
     as_json: o.AsJson = False,
 ) -> None:
-    """Train a model, and keep it with its log and plots in a run folder."""
+    """Train a model into a run folder, with its log and plots."""
     import iwae
     from iwae.cli import inputs
     from iwae.training.presets import PRESETS
@@ -104,7 +104,7 @@ def import_pickle(
     dataset: Annotated[Literal["mnist", "omniglot", "mnist_fixed"], Option(help="What it was trained on.")] = "mnist",
     as_json: o.AsJson = False,
 ) -> None:
-    """Convert a checkpoint of the authors' Theano program, with Adam's state. No code in the file is run."""
+    """Convert a checkpoint of the authors' Theano program. Adam's state is kept, and no code in the file is run."""
     from iwae.core.checkpoint import save
     from iwae.legacy.pickles import import_checkpoint
 
@@ -131,7 +131,7 @@ def legacy(
     results: Annotated[Path, Option(help="The folder that holds the experiments' folders.")] = Path(),
     as_json: o.AsJson = False,
 ) -> None:
-    """Run an experiment with the flags of the authors' experiments.py, and write the files that it writes."""
+    """Run as the authors' experiments.py does. It takes the same flags, and writes the same files."""
     from iwae.legacy.experiment import run_experiment
 
     o.show(

@@ -84,8 +84,8 @@ class Estimate:
             return None
         return (
             f"The importance weights are heavy-tailed (Pareto k-hat above {PARETO_K_LIMIT}) for "
-            f"{self.unreliable_share:.0%} of the examples. The NLL is still an upper bound, but it may be loose, and "
-            "its Monte Carlo error too small. More samples, or AIS, show by how much."
+            f"{self.unreliable_share:.0%} of the examples. The NLL is still an upper bound, but it may be loose. "
+            "More samples, or AIS, show by how much."
         )
 
     def metrics(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 MAX_TAIL = 3000
 MIN_TAIL = 5
+MIN_KEPT = 32
 
 
 class WeightSummary:
@@ -34,7 +35,7 @@ class WeightSummary:
         self.log_sum = self.log_sum.logaddexp(top + w.sum(1).log())
         self.log_sum_of_squares = self.log_sum_of_squares.logaddexp(2 * top + w.square_().sum(1).log())
         candidates = torch.cat([self.largest, log_w], dim=1)
-        self.largest = candidates.topk(min(self.tail_length + 1, candidates.shape[1])).values
+        self.largest = candidates.topk(min(max(self.tail_length + 1, MIN_KEPT), candidates.shape[1])).values
         self.seen += log_w.shape[1]
 
     def table(self) -> Tensor:
@@ -49,15 +50,23 @@ class WeightSummary:
         return (2 * self.log_sum - self.log_sum_of_squares).exp()
 
     def monte_carlo_variance(self) -> Tensor:
-        """Of each example's estimate, by the delta method: var(w) / (n mean(w)^2)."""
-        if self.samples == 1:
+        """Of each example's estimate, by the jackknife. The delta method is far too low when one weight dominates."""
+        n = self.samples
+        if n == 1:
             return torch.full_like(self.log_sum, math.nan)
-        return (self.samples / self.effective_sample_size() - 1).clamp(min=0) / (self.samples - 1)
+        log_w = self.largest - self.log_sum[:, None]
+        w = log_w.exp()
+        # Leaving a sample out moves the estimate by log(1 - w), which is -w for those too small to be kept.
+        moves = (-w).clamp(min=-1).log1p()
+        moves[:, 0] = torch.where(w[:, 0] > 1 - 1e-9, log_w[:, 1:].logsumexp(1), moves[:, 0])
+        total = moves.sum(1) - (1 - w.sum(1))
+        squares = moves.square().sum(1) + 1 / self.effective_sample_size() - w.square().sum(1)
+        return (squares - total.square() / n).clamp(min=0) * (n - 1) / n
 
     def pareto_k(self) -> Tensor:
         if self.tail_length < MIN_TAIL:
             return torch.full_like(self.log_sum, math.nan)
-        w = (self.largest - self.largest[:, :1]).exp().flip(1)
+        w = (self.largest[:, : self.tail_length + 1] - self.largest[:, :1]).exp().flip(1)
         # Weights that differ only by rounding, as under an exact posterior, have no tail to fit.
         return torch.where(w[:, 0] > 1 - 1e-4, 0.0, fit_pareto_shape(w[:, 1:] - w[:, :1]))
 

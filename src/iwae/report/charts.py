@@ -10,7 +10,7 @@ from torch import Tensor
 
 from iwae.core.moments import ACTIVE_FROM
 from iwae.evaluation.estimate import PARETO_K_LIMIT, Estimate
-from iwae.report.drawing import BLUE, GREY, ORANGE, new_axes
+from iwae.report.drawing import BLUE, GREY, log_scale, mark, new_axes
 
 History = Sequence[Mapping[str, float]]
 
@@ -30,7 +30,7 @@ def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epoch
     # The paper's stages triple in length, so they are evenly spaced on a log scale.
     logarithmic = len(stage_epochs) > 2 and max(stage_epochs) > 10 * max(stage_epochs[0], 1)
     if logarithmic:
-        axes.set_xscale("log")
+        log_scale(axes, "x")
     else:
         axes.locator_params("x", integer=True)
     edges = [0.5 + end for end in itertools.accumulate(stage_epochs, initial=0)]
@@ -42,6 +42,9 @@ def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epoch
             axes.text(middle, 1.01, name, transform=axes.get_xaxis_transform(), ha="center", fontsize=8, color="#555")
     if stage_epochs:
         axes.set_xlim(edges[0], edges[-1])
+    if all(isinstance(row.get(column, 0), int) for row in history for column in series):
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+        axes.locator_params("y", integer=True)
     if len(axes.lines) > 1:
         axes.legend()
     return axes
@@ -50,18 +53,16 @@ def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epoch
 def activity_histogram(variances: Tensor) -> Any:
     axes = new_axes("log10 of activity", "units")
     axes.hist(variances.clamp(min=1e-12).log10().numpy(), bins=20, color=BLUE, rwidth=0.92)
-    axes.axvline(math.log10(ACTIVE_FROM), color=ORANGE, ls="--", label=f"active from {ACTIVE_FROM}")
+    mark(axes, math.log10(ACTIVE_FROM), f"active from {ACTIVE_FROM}")
     axes.locator_params("y", integer=True)
-    axes.legend()
     return axes
 
 
 def bound_by_samples(estimates: Mapping[str, Estimate]) -> Any:
     axes = new_axes("samples", "NLL bound (nats)")
     for name, estimate in estimates.items():
-        axes.semilogx(
-            list(estimate.by_samples), [-bound for bound in estimate.by_samples.values()], marker="o", label=name
-        )
+        axes.plot(list(estimate.by_samples), [-bound for bound in estimate.by_samples.values()], marker="o", label=name)
+    log_scale(axes, "x")
     axes.legend()
     return axes
 
@@ -70,15 +71,14 @@ def pareto_histogram(estimate: Estimate) -> Any:
     axes, values = new_axes("Pareto k-hat", "test examples"), estimate.pareto_k.numpy()
     values = values[np.isfinite(values)]
     axes.hist(values.clip(max=np.percentile(values, 99.5)), bins=30, color=BLUE, rwidth=0.92)
-    axes.axvline(PARETO_K_LIMIT, color=ORANGE, ls="--", label=f"reliable up to {PARETO_K_LIMIT}")
-    axes.legend()
+    mark(axes, PARETO_K_LIMIT, f"reliable up to {PARETO_K_LIMIT}")
     return axes
 
 
 def ess_histogram(estimate: Estimate) -> Any:
     axes = new_axes(f"effective sample size, of {estimate.samples:,}", "test examples")
     axes.hist(estimate.ess.numpy(), bins=np.geomspace(0.999, estimate.samples + 0.01, 30), color=BLUE, rwidth=0.92)
-    axes.set_xscale("log")
+    log_scale(axes, "x")
     return axes
 
 
@@ -88,8 +88,7 @@ def units_curve(points: Mapping[str, Mapping[str, float]], active: int) -> Any:
         [point.get(key, 0.0) for point in points.values()] for key in ("nll_change", "nll_change_stderr")
     )
     axes.errorbar(list(map(int, points)), changes, errors, marker="o", ms=4)
-    axes.axvline(active, color=ORANGE, ls="--", label=f"{active} active")
+    mark(axes, active, f"{active} active")
     axes.set_yscale("symlog", linthresh=0.1)
     axes.yaxis.set_major_formatter("{x:g}")
-    axes.legend()
     return axes

@@ -32,6 +32,18 @@ def new_axes(xlabel: str = "", ylabel: str = "") -> Any:
     return Figure(figsize=(4.8, 3.1), layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
+def log_scale(axes: Any, axis: str) -> None:
+    """With plain numbers: Matplotlib's own labels need the maths parser, which is off."""
+    getattr(axes, f"set_{axis}scale")("log")
+    getattr(axes, f"{axis}axis").set_major_formatter("{x:,g}")
+    getattr(axes, f"{axis}axis").set_minor_formatter("")
+
+
+def mark(axes: Any, x: float, label: str) -> None:
+    axes.axvline(x, color=ORANGE, ls="--")
+    axes.text(x, 1.02, label, transform=axes.get_xaxis_transform(), ha="center", color=ORANGE, fontsize=9)
+
+
 def as_png(picture: Any) -> bytes:
     """Of a Pillow image, or of a Matplotlib figure or axes."""
     buffer = io.BytesIO()
