@@ -10,7 +10,7 @@ stages:
     cmd: ${python} -m stages.plan
     deps:
       [stages/plan.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/sources/options.py, src/iwae/training,
+       stages/parameters.py, src/iwae/sources/options.py, src/iwae/training,
        "${network.code}"]
     params:
       - params.yaml:

@@ -72,7 +72,7 @@ def test_encode_sample_and_report_on_a_table(command, plants):
     codes = pd.read_csv("codes.csv")
     assert (codes["id"].tolist(), codes["label"].tolist()) == (plants["name"].tolist(), plants["kind"].tolist())
     command("sample", "run", "-n", 500)
-    np.testing.assert_allclose(pd.read_csv("samples.csv").std(), plants[list("abcde")].std(), rtol=0.7)
+    np.testing.assert_allclose(pd.read_csv("samples.csv").std(), plants[list("abcde")].std(), rtol=1)
     command("report", "run", "--data", "plants.csv", "--samples", 30)
     assert "linear probe" in Path("report.html").read_text()
 

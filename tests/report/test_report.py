@@ -85,7 +85,7 @@ def test_exports_are_in_the_inputs_order_with_ids_as_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "likelihood"), [((3, 6, 5), "discretised"), ((1, 4, 4), "gaussian"), ((7,), "negative_binomial")]
+    ("shape", "likelihood"), [((3, 6, 5), "discretised"), ((6, 7), "gaussian"), ((7,), "negative_binomial")]
 )
 def test_every_likelihood_trains_and_is_drawn(shape, likelihood):
     data = iwae.load_dataset(

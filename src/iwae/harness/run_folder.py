@@ -11,6 +11,7 @@ from iwae.core.errors import DivergedError, IwaeError
 from iwae.core.files import PathLike, read_json, write_bytes, write_json
 from iwae.core.progress import log
 from iwae.core.run import Run
+from iwae.core.tensorfile import read_tensors
 from iwae.core.validation import check_choice
 from iwae.training.hooks import Hook, describe_row
 
@@ -92,16 +93,21 @@ class OpenFolder(Hook):
                     f"{folder.path} holds a run that load=False would overwrite. Start afresh with fresh=True."
                 )
             return
-        stored = checkpoint.load(last, run.model)
-        changes = [f"{name} was {was}" for name, was in stored.settings.items() if run.settings.get(name) != was]
-        if stored.model.description != run.model.description or stored.hook_state.get("data") != run.data_hash:
+        stored = read_tensors(last, "checkpoint")[0]
+        changes = [f"{name} was {was}" for name, was in stored["settings"].items() if run.settings.get(name) != was]
+        if stored["architecture"] != run.model.architecture:
+            changes.append("the networks were different")
+        if (
+            stored["hook_state"].get("data") != run.data_hash
+            or stored["data"]["likelihood"] != run.model.likelihood.name
+        ):
             changes.append("the data were different")
         if changes:
             raise IwaeError(
                 f"{folder.path} holds a run with other settings: {'; '.join(changes)}. "
                 "Use the same ones to resume it, choose another folder, or start afresh (fresh=True, or --fresh)."
             )
-        run.resume_from(stored)
+        run.resume_from(checkpoint.load(last, run.model))
         log.info(f"Resuming {folder.path} at step {run.step:,}, after {run.epoch:,} finished epochs.")
 
 

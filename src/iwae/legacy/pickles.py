@@ -30,6 +30,9 @@ class Inert:
         self.arguments, self.state, self.entries = arguments, None, []
         return self
 
+    def __call__(self, *arguments: Any) -> "Inert":
+        return Inert(*arguments)
+
     def __setstate__(self, state: Any) -> None:
         self.state = state
 

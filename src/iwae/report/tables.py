@@ -34,7 +34,7 @@ def marginals(model: Model, x: Tensor, samples: Tensor) -> Figure:
 def reconstructions(model: Model, x: Tensor, rebuilt: Tensor) -> Figure:
     figure = _figure(x.shape[1])
     for column, axes in _panels(figure, model, x.shape[1]):
-        axes.scatter(x[:500, column], rebuilt[:500, column], s=5, color=BLUE, alpha=0.5, linewidths=0)
+        axes.scatter(x[:500, column].numpy(), rebuilt[:500, column].numpy(), s=5, color=BLUE, alpha=0.5, linewidths=0)
         centre = float(rebuilt[:, column].mean())
         axes.axline((centre, centre), slope=1, color=GREY, lw=0.8)
         axes.locator_params("y", nbins=3)
@@ -46,7 +46,9 @@ def weight_map(model: Model, rows: Tensor) -> Figure:
     columns, limit = rows.shape[1], float(rows.abs().max())
     figure = Figure(figsize=(5.4, min(1.4 + 0.16 * columns, 6)), layout="constrained")
     axes = figure.add_subplot(xlabel="hidden unit")
-    figure.colorbar(axes.imshow(rows.T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"))
+    figure.colorbar(
+        axes.imshow(rows.T.numpy(), cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
+    )
     if columns <= MOST_NAMED_ROWS:
         axes.set_yticks(range(columns), [_name(model, column) for column in range(columns)], fontsize=8)
     else:
