@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from iwae.core.data import SPLITS, Data
 from iwae.core.datafile import save_data
 from iwae.core.errors import IwaeError
 from iwae.core.progress import log
@@ -18,9 +17,7 @@ def main(stage: Stage) -> None:
         raise IwaeError(
             "The data have no test split, and the pipeline scores one. Add one, or raise data.test_fraction."
         )
-    if settings["sizes"]:
-        splits = (getattr(data, name) for name in SPLITS)
-        data = Data(*(split and split[:size] for split, size in zip(splits, settings["sizes"], strict=True)))
+    data = data.first(settings["sizes"])
     save_data(data, PREPARED)
     log.info(repr(data))
 

@@ -76,7 +76,7 @@ def open_splits(model: Model, source: str | None, options: dict[str, Any], divid
     if source is None and not description.builtin:
         raise IwaeError(f"Name the data with --data. This model was trained on {description.name}.")
     source = source or description.name
-    likelihood = {"likelihood": description.likelihood}
+    likelihood: dict[str, Any] = {"likelihood": description.likelihood}
     if source in BUILTIN or not (Path(source).exists() or Path(source).suffix):
         return load_dataset(source, **likelihood | options).splits()
     stored = json.loads(description.reading)

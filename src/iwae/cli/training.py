@@ -62,7 +62,7 @@ def train(
     dataset = iwae.load_dataset(data, **reading)
     schedule = None
     if epochs is None:
-        dataset, schedule = PRESETS[preset or "quick"].shortened(dataset), PRESETS[preset or "quick"].schedule(recipe)
+        dataset, schedule = dataset.first(PRESETS[preset or "quick"].sizes), PRESETS[preset or "quick"].schedule(recipe)
     if network == "mlp" and not (encoder or decoder):
         model = iwae.mlp(dataset, layers, seed, latent=latent or None, hidden=hidden or None)
     elif hidden or (layers or 1) > 1 or len(latent or ()) > 1:

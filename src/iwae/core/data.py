@@ -1,6 +1,7 @@
 """Data sets: splits held in memory, or any PyTorch `Dataset` or `DataLoader`."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -99,6 +100,11 @@ class Data:
 
     def splits(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SPLITS if getattr(self, name) is not None}
+
+    def first(self, sizes: Sequence[int] | None) -> "Data":
+        """At most so many training, validation and test examples."""
+        splits = zip((self.train, self.validation, self.test), sizes or (None, None, None), strict=True)
+        return Data(*(split and split[:size] for split, size in splits))
 
     def __repr__(self) -> str:
         sizes = (f"{name}={len(part) if hasattr(part, '__len__') else '?'}" for name, part in self.splits().items())

@@ -35,7 +35,7 @@ class Experiment:
     preset: str
 
     def __post_init__(self) -> None:
-        self.data = PRESETS[self.preset].shortened(load_dataset(self.dataset))
+        self.data = load_dataset(self.dataset).first(PRESETS[self.preset].sizes)
         self.stages = PRESETS[self.preset].schedule("released")
 
     def train(self, layers: int, after: int | None) -> Run:

@@ -7,7 +7,7 @@ import runpy
 import sys
 
 from iwae.core.files import write_text
-from iwae.project.template import ROOT, code_by_stage
+from iwae.project.template import code_by_stage, register_stages
 
 
 def fingerprint_library() -> None:
@@ -18,7 +18,7 @@ def fingerprint_library() -> None:
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(ROOT))
+    register_stages()
     name = sys.argv.pop(1)
     if name == "library":
         fingerprint_library()

@@ -1,6 +1,8 @@
 """The pipeline's one source: the checkout's own files, which a wheel carries in `iwae/bundled`."""
 
+import importlib.util
 import io
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,15 @@ HEADER = """\
 # stage, so that after an upgrade only the stages whose code changed run again.
 
 """
+
+
+def register_stages() -> None:
+    """Makes `stages` importable. Putting ROOT on the path would also let its `networks` hide the user's."""
+    if "stages" not in sys.modules:
+        spec = importlib.util.spec_from_file_location("stages", ROOT / "stages/__init__.py")
+        assert spec is not None and spec.loader is not None
+        sys.modules["stages"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["stages"])
 
 
 def code_by_stage() -> dict[str, list[Path]]:

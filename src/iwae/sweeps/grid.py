@@ -14,7 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from iwae.core.errors import IwaeError
-from iwae.project.template import ROOT, code_by_stage
+from iwae.project.template import code_by_stage, register_stages
 
 Axes = Mapping[str, Sequence[Any]]
 
@@ -83,8 +83,8 @@ def as_override(value: Any) -> str:
 
 def make_cells(grid: str | None, axes: Axes) -> list[Cell]:
     """For the project in the working directory. `axes` replace those of a named grid."""
-    if str(ROOT) not in sys.path:
-        sys.path.insert(0, str(ROOT))
+    register_stages()
+    sys.path.append(str(Path.cwd()))  # as for a stage, which may import the user's networks from there
     from stages.common.inputs import fingerprint, read_yaml
     from stages.plan import make_plans
 

@@ -17,7 +17,6 @@ from iwae.sweeps.grid import Cell
 from iwae.training.backends import choose_training_backend, make_backend
 from iwae.training.feeds import Loading, make_feed
 from iwae.training.optimizers import hyperparameters, prepare_state
-from iwae.training.presets import PRESETS
 from iwae.training.settings import Settings
 
 START_UP_SECONDS = 45  # DVC, and importing PyTorch in each stage
@@ -47,7 +46,7 @@ class Stopwatch:
         if (key := cell.shared_key("prepare")) not in self.data:
             plan = cell.plans["prepare"]
             data = load_dataset(Path(plan["path"]) if "path" in plan else plan["dataset"], **plan["options"])
-            self.data[key] = PRESETS[cell.plans["report"]["preset"]].shortened(data)
+            self.data[key] = data.first(plan["sizes"])
         return self.data[key]
 
     def _model(self, cell: Cell, data: Data) -> Model:

@@ -88,7 +88,7 @@ class ShowProgress(Hook):
 
 def describe_row(row: dict[str, float]) -> str:
     return ", ".join(
-        f"{name} {value:.5g}" if isinstance(value, float) else f"{name} {value}" for name, value in row.items()
+        f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}" for name, value in row.items()
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from iwae.core import streams
 from iwae.core.batches import as_source, ordered_batches
 from iwae.core.data import Data, Split
-from iwae.core.errors import DivergedError
+from iwae.core.errors import DivergedError, IwaeError
 from iwae.core.model import Model
 from iwae.core.moments import ACTIVE_FROM, posterior_mean_moments
 from iwae.core.run import Run
@@ -29,6 +29,9 @@ class EpochMonitor:
         self.names = ["epoch", "step", "k", "lr", "train_nll"]
         self.names += ["validation_nll"] * (self.validation is not None)
         self.names += [f"active_units_{layer + 1}" for layer in range(len(model.units)) if flat]
+        for name, metric in self.metrics.items():
+            if name in self.names or not callable(metric):
+                raise IwaeError(f"The metric {name!r} should be a function of the run, with a name of its own.")
         self.names += self.metrics
 
     def row(self, run: Run) -> dict[str, float]:

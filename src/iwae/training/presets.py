@@ -1,12 +1,8 @@
 """How much of the experiment to run."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from iwae.training.recipes import Stage, paper_schedule
-
-if TYPE_CHECKING:
-    from iwae.core.data import Data
 
 
 @dataclass(frozen=True)
@@ -18,10 +14,6 @@ class Preset:
 
     def schedule(self, recipe: str) -> list[Stage]:
         return [Stage(min(epochs, self.most_epochs or epochs), lr) for epochs, lr in paper_schedule(recipe)]
-
-    def shortened(self, data: "Data") -> "Data":
-        splits = zip((data.train, data.validation, data.test), self.sizes or (None, None, None), strict=True)
-        return type(data)(*(split and split[:size] for split, size in splits))
 
 
 PRESETS = {

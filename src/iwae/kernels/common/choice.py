@@ -41,7 +41,8 @@ def model_obstacle(model: Model) -> str | None:
     if model.conditional or model.architecture["kind"] != "mlp" or any(type(net) is not TanhMLP for net in networks):
         return "the networks are not the built-in MLPs"
     layers = [layer for net in networks for group in net.children() for layer in group.children()]
-    if any(type(layer) is not nn.Linear or layer.bias is None for layer in layers):
+    tied = len(list(model.parameters())) < 2 * len(layers)
+    if tied or any(type(layer) is not nn.Linear or layer.bias is None for layer in layers):
         return "the built-in MLPs have been altered"
     if any(module._forward_hooks or module._forward_pre_hooks for module in model.modules()):
         return "the networks have PyTorch hooks"
