@@ -62,7 +62,7 @@ class Run:
         self.batch_nll = -bound_sums[-1] / examples[-1]
 
     def resume_from(self, stored: "Run") -> None:
-        """Takes over a stored run's state, but keeps this model object and these settings."""
+        """Takes over a stored run's state, but keeps this model object."""
         self.model.load_state_dict(stored.model.state_dict())
         self.position, self.history, self.hook_state = stored.position, stored.history, stored.hook_state
-        self.optimizer_state, self.carried = stored.optimizer_state, stored.carried
+        self.settings, self.optimizer_state, self.carried = stored.settings, stored.optimizer_state, stored.carried
