@@ -8,6 +8,7 @@ import itertools
 import math
 import sys
 import time
+import timeit
 
 import numpy as np
 
@@ -15,7 +16,7 @@ BATCH, STEPS, SAMPLES = 20, 100, 5000
 SHAPES = [(784, 200), (200, 200), (200, 100), (50, 200), (200, 200), (200, 784)]
 
 
-def jax_peer(work, k, images):
+def jax_peer(work, k, images, k_axis, draw_first):
     import jax
     import jax.numpy as jnp
     import optax
@@ -29,30 +30,36 @@ def jax_peer(work, k, images):
             h = jnp.tanh(h @ weight + bias)
         return h @ layers[-1][0] + layers[-1][1]
 
-    def bound(weights, intensities, key, k):
+    def draw(intensities, key, k):
         pixel_key, noise_key = jax.random.split(key)
-        x = jax.random.bernoulli(pixel_key, intensities).astype(jnp.float32)
-        mean, log_sigma = jnp.split(network(weights[:3], x), 2, -1)
-        noise = jax.random.normal(noise_key, (k, *mean.shape))
+        *steps, batch, _ = intensities.shape
+        noise = jax.random.normal(noise_key, (*steps, *((batch, k) if k_axis else (k, batch)), 50))
+        return jax.random.bernoulli(pixel_key, intensities).astype(jnp.float32), noise
+
+    def bound(weights, x, noise):
+        mean, log_sigma, x = (jnp.expand_dims(part, k_axis) for part in (*jnp.split(network(weights[:3], x), 2, -1), x))
         h = mean + jnp.exp(log_sigma) * noise
-        logits = network(weights[3:], h.reshape(-1, 50)).reshape(k, -1, 784)
+        logits = network(weights[3:], h.reshape(-1, 50)).reshape(*h.shape[:2], 784)
         log_w = (x * logits - jax.nn.softplus(logits)).sum(-1) + (0.5 * (noise**2 - h**2) + log_sigma).sum(-1)
-        return (jax.nn.logsumexp(log_w, 0) - math.log(k)).mean()
+        return (jax.nn.logsumexp(log_w, k_axis) - math.log(h.shape[k_axis])).mean()
 
     optimizer, data, calls = optax.adam(1e-3, eps=1e-4), jnp.asarray(images), itertools.count()
     state = (weights, optimizer.init(weights))
     steps = STEPS // 4 if k > 5 else STEPS
 
     def step(state, inputs):
-        value, gradient = jax.value_and_grad(lambda weights: -bound(weights, *inputs, k))(state[0])
+        x, noise = inputs if draw_first else draw(*inputs, k)
+        value, gradient = jax.value_and_grad(lambda weights: -bound(weights, x, noise))(state[0])
         updates, moments = optimizer.update(gradient, state[1])
         return (optax.apply_updates(state[0], updates), moments), value
 
     @jax.jit(donate_argnums=0)
     def many_steps(state, batches, key):
-        return jax.lax.scan(step, state, (batches, jax.random.split(key, steps)))
+        return jax.lax.scan(
+            step, state, draw(batches, key, k) if draw_first else (batches, jax.random.split(key, steps))
+        )
 
-    score = jax.jit(lambda weights, image, key: bound(weights, image, key, SAMPLES))
+    score = jax.jit(lambda weights, image, key: bound(weights, *draw(image, key, SAMPLES)))
 
     def train():
         nonlocal state
@@ -120,9 +127,12 @@ def torch_peer(work, k, images, compiled):
 
 def main(peer, work, k, path):
     images = np.load(path).astype(np.float32) / 255
-    once = jax_peer(work, int(k), images) if peer == "jax" else torch_peer(work, int(k), images, peer == "compile")
-    for _ in range(3):
-        once()
+    if peer == "jax":  # which layout XLA compiles best varies with k and with the processor
+        variants = [jax_peer(work, int(k), images, *choice) for choice in itertools.product((0, 1), (False, True))]
+    else:
+        variants = [torch_peer(work, int(k), images, peer == "compile")]
+    timings = [[timeit.timeit(variant, number=1) for variant in variants] for _ in range(8)]
+    once = variants[np.min(timings, axis=0).argmin()]
     print("ready", flush=True)
     for line in sys.stdin:
         done, started = 0, time.perf_counter()
