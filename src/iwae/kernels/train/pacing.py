@@ -15,7 +15,7 @@ class Pacer:
         most = most_threads or torch.get_num_threads()
         self.choices = sorted({most, *(2**power for power in range(most.bit_length()))})
         self.rates: dict[int, float] = {}  # steps a second
-        self.calls = 0
+        self.calls = self.probes = 0
 
     def next_call(self) -> tuple[int, float]:
         """The threads and the seconds for the next native call."""
@@ -24,12 +24,13 @@ class Pacer:
                 return threads, PROBE_SECONDS
         self.calls += 1
         best = max(self.choices, key=self.rates.__getitem__)
-        probes, since_probe = divmod(self.calls, CALLS_BETWEEN_PROBES)
         neighbours = [
             threads for threads in self.choices if abs(self.choices.index(threads) - self.choices.index(best)) == 1
         ]
-        if since_probe == 0 and neighbours:
-            return neighbours[probes % len(neighbours)], PROBE_SECONDS
+        # Often at first, because the earliest timings include warming up.
+        if neighbours and self.calls >= min(2 + self.probes, CALLS_BETWEEN_PROBES):
+            self.calls, self.probes = 0, self.probes + 1
+            return neighbours[self.probes % len(neighbours)], PROBE_SECONDS
         return best, CALL_SECONDS
 
     def record(self, threads: int, steps: int, seconds: float) -> None:
