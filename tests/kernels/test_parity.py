@@ -20,7 +20,7 @@ from iwae.kernels.train.binding import EpochKeys, Trainer
 from iwae.kernels.train.pacing import Pacer
 from iwae.training.optimizers import hyperparameters, prepare_state
 from iwae.training.recipes import resolve_settings
-from tests.helpers import OBJECTIVES, same_weights, small_mlp, table
+from tests.helpers import OBJECTIVES, same_weights, saved_bytes, small_mlp, table
 
 
 @pytest.fixture(params=supported_instruction_sets())
@@ -166,6 +166,21 @@ def test_the_pacer_follows_whichever_is_faster():
         spent = dict.fromkeys(rates, 0.0)
         for _ in range(300):
             threads, seconds = pacer.next_call()
-            pacer.record(threads, rates[threads] * seconds, seconds)
+            pacer.record(threads, rates[threads] * seconds, seconds, threads * seconds)
             spent[threads] += seconds
         assert spent[best] > 0.8 * sum(spent.values())
+
+
+def test_the_pacer_leaves_cores_that_other_work_wants():
+    pacer = Pacer(2)
+    pacer.record(1, 10, 1.0, 1.0)
+    pacer.record(2, 12, 1.0, 1.3)
+    assert pacer.next_call()[0] == 1
+
+
+def test_a_checkpoints_bytes_do_not_depend_on_the_threads(mnist, tmp_path):
+    data, contents = iwae.Data(mnist.train[:600], mnist.validation), set()
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        contents.add(saved_bytes(iwae.fit(iwae.mlp(data), data, epochs=2, backend="fused"), tmp_path))
+    assert len(contents) == 1

@@ -33,11 +33,11 @@ class FusedBackend:
         self.trainer.load(run.model, run.optimizer_state)
         while (done := len(bounds) * size) < len(remaining) and (done == 0 or time.monotonic() < deadline):
             threads, slice_seconds = self.pacer.next_call()
-            started = time.perf_counter()
+            started, cpu_started = time.perf_counter(), time.process_time()
             new = self.trainer.train(
                 remaining[done:], keys, run.step + len(bounds), hyperparameters, threads, slice_seconds
             )
-            self.pacer.record(threads, len(new), time.perf_counter() - started)
+            self.pacer.record(threads, len(new), time.perf_counter() - started, time.process_time() - cpu_started)
             bounds += new
             if not np.isfinite(bounds[-1]):
                 raise DivergedError(run.step + len(bounds))

@@ -1,8 +1,11 @@
 """The cheap check after each epoch. It is the same for every k, seed and preset, so that curves can be compared."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
+
+import torch
 
 from iwae.core import streams
 from iwae.core.batches import as_source, ordered_batches
@@ -40,13 +43,15 @@ class EpochMonitor:
         values: list[Any] = [position.epoch + 1, position.step, run.settings["k"], run.lr]
         values.append(-position.bound_sum / position.examples)
         streams.seed_globals(streams.stream(0, "monitor"))
-        if self.validation is not None:
-            values.append(self._validation_nll(run.model))
-            if math.isnan(values[-1]):
-                raise DivergedError(run.step)
-        if self.activity_examples is not None:
-            variances = posterior_mean_moments(run.model, self.activity_examples, seed=0)[1]
-            values += [int((variance >= ACTIVE_FROM).sum()) for variance in variances]
+        # The row goes into checkpoints, and PyTorch's rounding depends on its number of threads.
+        with _one_thread() if run.model.architecture["kind"] == "mlp" else nullcontext():
+            if self.validation is not None:
+                values.append(self._validation_nll(run.model))
+                if math.isnan(values[-1]):
+                    raise DivergedError(run.step)
+            if self.activity_examples is not None:
+                variances = posterior_mean_moments(run.model, self.activity_examples, seed=0)[1]
+                values += [int((variance >= ACTIVE_FROM).sum()) for variance in variances]
         with run.model.evaluating():
             values += [float(metric(run)) for metric in self.metrics.values()]
         return dict(zip(self.names, values, strict=True))
@@ -62,3 +67,13 @@ class EpochMonitor:
                 total += float(log_w.logsumexp(1).cpu().double().sum())
                 count += len(batch)
         return math.log(SAMPLES) - total / count
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

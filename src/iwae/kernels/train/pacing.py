@@ -33,7 +33,10 @@ class Pacer:
             return neighbours[self.probes % len(neighbours)], PROBE_SECONDS
         return best, CALL_SECONDS
 
-    def record(self, threads: int, steps: int, seconds: float) -> None:
+    def record(self, threads: int, steps: int, seconds: float, cpu_seconds: float) -> None:
+        if threads > 1 and cpu_seconds < 0.75 * threads * seconds:
+            self.rates[threads] = 0.0  # other work wants these cores; fighting it for them would slow everyone
+            return
         rate = steps / seconds
         # Noise only ever slows a call, so good news counts at once and bad news by halves.
         self.rates[threads] = max(rate, (rate + self.rates.get(threads, rate)) / 2)
