@@ -1,4 +1,4 @@
-"""The signal-to-noise ratio of the encoder's gradient against k: signal_to_noise.py CHECKPOINT PICTURE
+"""The signal-to-noise ratio of the encoder's gradient against k: signal_to_noise.py PICTURE [MNIST_CHECKPOINT]
 
 The ratio is |mean| / standard deviation over draws of the noise, for one fixed batch. The median is taken over the
 weights of the encoder's heads. Both estimators have the same mean, so DReG's far more precise one serves for both.
@@ -28,9 +28,15 @@ def gradients(model, x, k, objective):
     return torch.stack([once() for _ in range(DRAWS)])
 
 
-def main(checkpoint, picture):
+def toy():
+    """Five noisy columns with two causes, on which a briefly trained encoder gives light-tailed weights."""
+    data = iwae.load_dataset(torch.randn(2000, 2) @ torch.randn(2, 5) + torch.randn(2000, 5))
+    return data, iwae.fit(iwae.mlp(data, latent=2, hidden=[16]), data, epochs=10, recipe="paper").model
+
+
+def main(picture, checkpoint=None):
     torch.manual_seed(0)
-    data, model = iwae.load_dataset("mnist"), iwae.load(checkpoint).model
+    data, model = toy() if checkpoint is None else (iwae.load_dataset("mnist"), iwae.load(checkpoint).model)
     model = iwae.prune(model, iwae.unit_activity(model, data.train))  # an inactive unit has no signal to measure
     model.decoders.requires_grad_(False)
     x, ratios = data.validation[:IMAGES].observed(), {"IWAE": [], "DReG": []}
