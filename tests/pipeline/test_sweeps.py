@@ -5,6 +5,7 @@ import re
 import shutil
 import statistics
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -72,9 +73,9 @@ def test_a_slurm_job_that_is_killed_requeues_and_ends_in_the_same_bytes(tmp_path
 
         def in_mid_stage():
             assert sweep.poll() is None, sweep.communicate()[0]
-            return logs(project).count("Running stage 'train@s3'") == 2 and any(
-                10 < iwae.load(path).epoch < 200 for path in project.resume_files()
-            )
+            with suppress(iwae.IwaeError):  # a finished stage's file may vanish while it is read
+                both_started = logs(project).count("Running stage 'train@s3'") == 2
+                return both_started and any(10 < iwae.load(path).epoch < 290 for path in project.resume_files())
 
         wait_for(in_mid_stage, 300)
         first, second = project.run("squeue", "--noheader", "--format=%i").split()
