@@ -6,7 +6,7 @@ objective: iwae     # vae, iwae, dreg, stl, miwae, ciwae, piwae, renyi
 layers: 1           # stochastic layers: 1 or 2, or more with `latent`
 dataset: mnist      # mnist, omniglot, mnist_fixed, fashion_mnist
 preset: quick       # quick (not the paper's result), paper, smoke
-recipe: released    # released (the authors' program), paper (the paper's text)
+recipe: released    # released (the authors' program), paper (the paper's text), fast
 seed: 0
 backend: auto       # auto, fused, reference
 device: cpu         # cpu, cuda, auto
@@ -43,7 +43,7 @@ data:
 
 batch_size: null
 shuffle: null
-optimizer: null     # released_adam, adam, sgd, rmsprop
+optimizer: null     # released_adam, adam, soap, sgd, rmsprop
 momentum: null
 weight_decay: null
 lr: null            # for all stages

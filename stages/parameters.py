@@ -69,7 +69,7 @@ class Parameters(Checked):
     layers: Count = 1
     dataset: Literal["mnist", "omniglot", "mnist_fixed", "fashion_mnist"] = "mnist"
     preset: Literal["quick", "paper", "smoke"] = "quick"
-    recipe: Literal["released", "paper"] = "released"
+    recipe: Literal["released", "paper", "fast"] = "released"
     seed: Natural = 0
     backend: Literal["auto", "reference", "fused"] = "auto"
     device: str = "cpu"

@@ -118,14 +118,16 @@ def _training(p: Parameters, device: str) -> dict[str, Plan]:
     for default, (_, given) in zip(defaults, p.schedule, strict=True):
         given = given or StageParameters()
         lr = given.lr or p.lr or (defaults[0] if scheduled else default).lr  # a scheduler replaces the recipe's decay
-        stages.append(recipes.Stage(default.epochs if given.epochs is None else given.epochs, lr))
+        stages.append(default._replace(epochs=default.epochs if given.epochs is None else given.epochs, lr=lr))
     if scheduler["name"] not in OWN:
         _try_scheduler(stages, settings, scheduler)
     span = {"span": sum(stage.epochs for stage in stages)} if scheduler["name"] == "cosine" else {}
 
-    def stage_plan(stage: recipes.Stage, settings: Settings, scheduler: Plan) -> Plan:
-        return stage._asdict() | {
-            "settings": settings.model_dump(),
+    def stage_plan(stage: recipes.AnyStage, settings: Settings, scheduler: Plan) -> Plan:
+        return {
+            "epochs": stage.epochs,
+            "lr": stage.lr,
+            "settings": settings.with_at_most(stage.k).model_dump(),
             "scheduler": scheduler,
             "backend": p.backend,
             "device": device,
@@ -164,7 +166,7 @@ def _device(name: str) -> str:
     return str(resolve_device(name))
 
 
-def _try_scheduler(stages: list[recipes.Stage], settings: Settings, scheduler: Plan) -> None:
+def _try_scheduler(stages: list[recipes.AnyStage], settings: Settings, scheduler: Plan) -> None:
     from iwae.training.course import Course
 
     course = Course(stages, settings, scheduler=scheduler)

@@ -62,6 +62,9 @@ std::vector<float> run(const Case& test, int threads) {
       threads};
   if (trainer_run(trainer, &steps) != 3) std::abort();
   trainer_store(trainer, theta.pointers.data(), m.pointers.data(), v.pointers.data());
+  Steps batch = steps;
+  batch.examples = test.batch;
+  if (trainer_gradient(trainer, &batch, theta.pointers.data(), m.pointers.data()) != 1) std::abort();
   trainer_destroy(trainer);
 
   Evaluator* evaluator = evaluator_create(&layout, theta.pointers.data());

@@ -73,6 +73,15 @@ def test_presets_recipes_and_given_values():
     assert len({str(plans(k=8, layers=2, objective=name)["s1"]) for name in OBJECTIVES}) == 8
 
 
+def test_the_fast_recipe_grows_to_the_users_k_and_shares_its_early_stages():
+    few, many = (plans(recipe="fast", preset="paper", k=k) for k in (5, 50))
+    for planned, k in ((few, 5), (many, 50)):
+        samples = [planned[name]["settings"]["k"] for name in sorted(TRAINING)]
+        assert samples == sorted(samples) and samples[0] < samples[-1] == k
+    assert few["s1"] == many["s1"]
+    assert [many[name]["epochs"] for name in sorted(TRAINING)] == [s.epochs for s in iwae.paper_schedule("fast")]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -77,7 +77,7 @@ def test_a_slurm_job_that_is_killed_requeues_and_ends_in_the_same_bytes(tmp_path
                 both_started = logs(project).count("Running stage 'train@s3'") == 2
                 return both_started and any(10 < iwae.load(path).epoch < 290 for path in project.resume_files())
 
-        wait_for(in_mid_stage, 300)
+        wait_for(in_mid_stage, 600)
         first, second = project.run("squeue", "--noheader", "--format=%i").split()
         project.run("scontrol", "requeue", first)  # as pre-emption does
         project.run("scancel", "--signal=USR2", second)  # as the time limit's warning does

@@ -31,7 +31,9 @@ class StopAt(iwae.Hook):
     [
         {"backend": "fused"},
         {"backend": "fused", "recipe": "paper", "scheduler": "cosine", "resample": 2, "weight_decay": 0.01},
+        {"backend": "fused", "recipe": "fast", "batch_size": 20},
         {"backend": "reference"},
+        {"backend": "reference", "optimizer": "soap"},
         {
             "backend": "reference",
             "recipe": "paper",

@@ -34,6 +34,7 @@ class Run:
     data_hash: str | None = field(default=None, repr=False)  # of a training split in memory
     steps_per_epoch: int | None = field(default=None, repr=False)
     metric_names: list[str] = field(default_factory=list, repr=False)  # the columns that history will have
+    k: int | None = field(default=None, repr=False)  # of the present stage, which may use fewer than settings["k"]
     lr: float | None = field(default=None, repr=False)
     batch_nll: float | None = field(default=None, repr=False)  # -L_k of the last batch, per example
     seconds: dict[str, float] = field(default_factory=dict, repr=False)  # where the time went

@@ -12,7 +12,7 @@ from iwae.core.errors import IwaeError
 from iwae.core.files import PathLike
 from iwae.core.model import Model, check_model
 from iwae.core.run import Run
-from iwae.core.validation import Checked, Natural, Positive, check, check_choice, check_count
+from iwae.core.validation import Checked, Count, Natural, Positive, check, check_choice, check_count
 from iwae.harness.run_folder import KeepInFolder, OpenFolder, RunFolder
 from iwae.harness.standard_hooks import ReportTime
 from iwae.training import distributed
@@ -22,7 +22,7 @@ from iwae.training.feeds import Loading, make_feed
 from iwae.training.hooks import Hook, ShowProgress
 from iwae.training.loop import train
 from iwae.training.monitor import EpochMonitor, Metric
-from iwae.training.recipes import RECIPES, Stage, resolve_settings
+from iwae.training.recipes import RECIPES, AnyStage, make_stage, resolve_settings
 
 
 def fit(
@@ -37,7 +37,7 @@ def fit(
     alpha: float | None = None,
     resample: int | None = None,
     recipe: str = "released",
-    schedule: Sequence[tuple[int, float]] | None = None,
+    schedule: Sequence[tuple[int, float] | tuple[int, float, int]] | None = None,
     lr: float | None = None,
     scheduler: str | Mapping[str, Any] | None = None,
     optimizer: str | None = None,
@@ -57,6 +57,7 @@ def fit(
 ) -> Run:
     """Trains `model` in place for `epochs`, or through a `schedule` of (epochs, lr) stages.
 
+    A stage (epochs, lr, k) uses at most that many samples.
     Given a run, it goes on from there with the optimiser's state. `recipe` supplies the settings left as None.
     `metrics` are functions of the run whose values join its history after each epoch. docs/training.md has the rest.
     """
@@ -98,13 +99,17 @@ def fit(
 class CheckedStage(Checked):
     epochs: Natural
     lr: Positive
+    k: Count | None = None
 
 
-def _stages(epochs: int | None, lr: float | None, schedule: Any, recipe: str) -> list[Stage]:
+def _stages(epochs: int | None, lr: float | None, schedule: Any, recipe: str) -> list[AnyStage]:
     check_choice("recipe", recipe, list(RECIPES))
     if (epochs is None) == (schedule is None) or (schedule is not None and lr is not None):
         raise IwaeError("Give either epochs (and lr, if you like) or a schedule, such as iwae.paper_schedule().")
-    pairs = [(epochs, RECIPES[recipe].rates[0] if lr is None else lr)] if schedule is None else schedule
-    if not isinstance(pairs, Sequence) or not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in pairs):
-        raise IwaeError("schedule should be a list of (epochs, lr) pairs, such as [(1, 1e-3), (3, 7e-4)].")
-    return [Stage(**check(CheckedStage, {"epochs": count, "lr": rate}).model_dump()) for count, rate in pairs]
+    stages = [(epochs, RECIPES[recipe].stages[0].lr if lr is None else lr)] if schedule is None else schedule
+    if not isinstance(stages, Sequence) or not all(isinstance(s, Sequence) and len(s) in (2, 3) for s in stages):
+        raise IwaeError(
+            "schedule should be a list of (epochs, lr) pairs or (epochs, lr, k), such as [(1, 1e-3), (3, 7e-4)]."
+        )
+    fields = (dict(zip(CheckedStage.model_fields, stage, strict=False)) for stage in stages)
+    return [make_stage(**check(CheckedStage, values).model_dump()) for values in fields]

@@ -19,7 +19,7 @@ from iwae.report import charts, drawing, pictures
 from iwae.sources.load import load_dataset
 from iwae.training.hooks import SaveForResume
 from iwae.training.presets import CONTINUATION_K, PRESETS
-from iwae.training.recipes import Stage
+from iwae.training.recipes import AnyStage
 
 DATASETS = {"MNIST": "mnist", "OMNI": "omniglot", "BinFixMNIST": "mnist_fixed"}
 CHANGES = {"vae_to_iwae": ("MNISTl1vaek1", "iwae"), "iwae_to_vae": ("MNISTl1iwaek50", "vae")}
@@ -53,7 +53,7 @@ class Experiment:
             run = self.train_stage(run, stage, number)
         return run
 
-    def train_stage(self, run: Run, stage: Stage, number: int) -> Run:
+    def train_stage(self, run: Run, stage: AnyStage, number: int) -> Run:
         end, unfinished = run.epoch + stage.epochs, self.folder / f"unfinished_{self.preset}_{run.step}.safetensors"
         if unfinished.exists():
             run = checkpoint.load(unfinished)
@@ -74,7 +74,7 @@ class Experiment:
         return import_checkpoint(path, self.dataset) if path.suffix == ".pkl" else checkpoint.load(path)
 
     def _own(self, run: Run, stage: int) -> Run:
-        if run.epoch != (expected := sum(epochs for epochs, _ in self.stages[:stage])):
+        if run.epoch != (expected := sum(earlier.epochs for earlier in self.stages[:stage])):
             raise IwaeError(
                 f"Stage {stage} in {self.folder} ends at epoch {run.epoch}, but with preset {self.preset} at "
                 f"{expected}. Choose another --results folder, or go on from it with --checkpoint {stage}."

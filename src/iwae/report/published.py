@@ -81,7 +81,7 @@ def is_paper_size(architecture: dict[str, Any]) -> bool:
 
 
 def _training_differences(run: Run, before: dict[str, Any] | None) -> list[str]:
-    recipe = next((name for name in RECIPES if RECIPES[name].optimizer == run.settings.get("optimizer")), "released")
+    recipe = "paper" if run.settings.get("optimizer") == RECIPES["paper"].optimizer else "released"
     stages = paper_schedule(recipe)
     rates = [stage.lr for stage in (stages if before is None else [*stages, stages[-1]]) for _ in range(stage.epochs)]
     if run.epoch != len(rates):

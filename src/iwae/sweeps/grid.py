@@ -93,7 +93,7 @@ def make_cells(grid: str | None, axes: Axes) -> list[Cell]:
         merged = {**part, **axes}
         for values in itertools.product(*merged.values()):
             overrides = dict(zip(merged, values, strict=True))
-            cells.append(Cell(overrides, _with_overrides(base, overrides)))
+            cells.append(Cell(overrides, with_overrides(base, overrides)))
     code = {path for name, paths in code_by_stage().items() if "report" not in name for path in paths}
     inputs = {path: fingerprint(path) for path in code}
     for cell in cells:
@@ -109,7 +109,7 @@ def make_cells(grid: str | None, axes: Axes) -> list[Cell]:
     return cells
 
 
-def _with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     params = copy.deepcopy(base)
     for key, value in overrides.items():
         section: Any = params

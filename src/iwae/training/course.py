@@ -8,7 +8,7 @@ import torch
 
 from iwae.core.errors import IwaeError
 from iwae.training.optimizers import hyperparameters
-from iwae.training.recipes import Stage
+from iwae.training.recipes import AnyStage
 from iwae.training.schedulers import OWN, resolve_scheduler, torch_schedulers
 from iwae.training.settings import Settings
 
@@ -23,7 +23,7 @@ class Course:
 
     def __init__(
         self,
-        stages: Sequence[Stage],
+        stages: Sequence[AnyStage],
         settings: Settings,
         first_epoch: int = 0,
         scheduler: Any = None,
@@ -31,6 +31,7 @@ class Course:
     ) -> None:
         self.settings = settings
         self.rates = [stage.lr for stage in stages for _ in range(stage.epochs)]
+        self.most_samples = [stage.k for stage in stages for _ in range(stage.epochs)]
         self.epochs = range(first_epoch, first_epoch + len(self.rates))
         self.span = self.epochs if span is None else span
         self.scheduler = resolve_scheduler(scheduler)
@@ -42,6 +43,9 @@ class Course:
     @property
     def needs_validation(self) -> bool:
         return self.scheduler["name"] == "ReduceLROnPlateau"
+
+    def settings_in(self, epoch: int) -> Settings:
+        return self.settings.with_at_most(self.most_samples[epoch - self.epochs.start])
 
     def hyperparameters(self, epoch: int, history: History) -> dict[str, Any]:
         lr, done = self.rates[epoch - self.epochs.start], epoch - self.span.start

@@ -1,5 +1,6 @@
 """Training batches. An epoch's batches depend only on the seed and the epoch, so a resume can start at any of them."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,10 @@ class Feed:
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         raise NotImplementedError
 
+    def with_settings(self, settings: Settings) -> "Feed":
+        """The same batches, for a stage with another number of samples."""
+        return self
+
 
 class IndexedFeed(Feed):
     def __init__(self, size: int, settings: Settings) -> None:
@@ -57,6 +62,11 @@ class SplitFeed(IndexedFeed):
         super().__init__(len(split), settings)
         self.split = split
         self.units = [] if None in model.units else [np.array(units) for units in model.units]
+
+    def with_settings(self, settings: Settings) -> Feed:
+        feed = copy.copy(self)
+        feed.settings = settings
+        return feed
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         """Draws for many batches at once, because a draw for one is mostly overhead."""

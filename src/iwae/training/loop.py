@@ -29,11 +29,13 @@ def train(run: Run, feed: Feed, course: Course, monitor: EpochMonitor, backend_n
                 started.append(hook)
             _share_from_first_process(run)
             prepare_state(run, course.settings)
-            backend = make_backend(backend_name, run, feed, course.settings)
+            settings = None
 
             while run.epoch < course.epochs.stop:
+                if settings != (settings := course.settings_in(run.epoch)):
+                    backend = make_backend(backend_name, run, feed, settings)
                 hyperparameters = course.hyperparameters(run.epoch, run.history)
-                run.lr = hyperparameters["lr"]
+                run.k, run.lr = settings.k, hyperparameters["lr"]
                 epoch_over = False
                 while not epoch_over:
                     before, steps = run.step, steps_until_due(hooks, run.step)

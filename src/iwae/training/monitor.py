@@ -1,11 +1,9 @@
 """The cheap check after each epoch. It is the same for every k, seed and preset, so that curves can be compared."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
-
-import torch
 
 from iwae.core import streams
 from iwae.core.batches import as_source, ordered_batches
@@ -14,6 +12,7 @@ from iwae.core.errors import DivergedError, IwaeError
 from iwae.core.model import Model
 from iwae.core.moments import ACTIVE_FROM, posterior_mean_moments
 from iwae.core.run import Run
+from iwae.training.threads import one_thread
 
 SAMPLES = 5
 VALIDATION_EXAMPLES, ACTIVITY_EXAMPLES = 1000, 500  # of splits in memory; a Dataset or DataLoader is read whole
@@ -40,11 +39,10 @@ class EpochMonitor:
     def row(self, run: Run) -> dict[str, float]:
         """The record of the epoch that is ending."""
         position = run.position
-        values: list[Any] = [position.epoch + 1, position.step, run.settings["k"], run.lr]
+        values: list[Any] = [position.epoch + 1, position.step, run.k, run.lr]
         values.append(-position.bound_sum / position.examples)
         streams.seed_globals(streams.stream(0, "monitor"))
-        # The row goes into checkpoints, and PyTorch's rounding depends on its number of threads.
-        with _one_thread() if run.model.architecture["kind"] == "mlp" else nullcontext():
+        with one_thread() if run.model.architecture["kind"] == "mlp" else nullcontext():
             if self.validation is not None:
                 values.append(self._validation_nll(run.model))
                 if math.isnan(values[-1]):
@@ -67,13 +65,3 @@ class EpochMonitor:
                 total += float(log_w.logsumexp(1).cpu().double().sum())
                 count += len(batch)
         return math.log(SAMPLES) - total / count
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -9,8 +9,9 @@ from torch import Tensor
 from iwae.core.errors import IwaeError
 from iwae.core.run import Run
 from iwae.training.settings import Settings
+from iwae.training.soap import Soap, layers_of
 
-BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999)}
+BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999), "soap": (0.95, 0.99)}
 UNCHANGED = 1 - 2.0**-53  # a beta that leaves its moment as it is
 
 
@@ -64,16 +65,21 @@ def prepare_state(run: Run, settings: Settings) -> None:
         )
     if not trainable(run):
         raise IwaeError("The model has no trainable parameters. Set requires_grad on those that should learn.")
-    for name, parameter in trainable(run).items():
-        for slot, start in _slots(settings).items():
-            stored = run.optimizer_state.get(f"{name}/{slot}")
-            value = torch.full_like(parameter, start) if stored is None else stored.to(parameter)
-            run.optimizer_state[f"{name}/{slot}"] = value.detach()
+    for key, fresh in _fresh_state(trainable(run), settings).items():
+        stored = run.optimizer_state.get(key, fresh)
+        if stored.shape != fresh.shape:
+            raise IwaeError(
+                f"The optimiser's {key} is {list(stored.shape)}, but the parameters need {list(fresh.shape)}. "
+                "Train the same parameters as before, or pass run.model to start a new optimiser."
+            )
+        run.optimizer_state[key] = stored.to(fresh).detach()
 
 
 def build_optimizer(run: Run, settings: Settings) -> Any:
     """An optimiser that updates `run.optimizer_state` in place."""
     parameters = trainable(run)
+    if settings.optimizer == "soap":
+        return Soap(parameters, run.optimizer_state, run.step)
     if settings.optimizer == "released_adam":
         m, v = ([run.optimizer_state[f"{name}/{slot}"] for name in parameters] for slot in _slots(settings))
         return ReleasedAdam(list(parameters.values()), m, v, run.step)
@@ -85,6 +91,16 @@ def build_optimizer(run: Run, settings: Settings) -> Any:
         step = torch.tensor(float(run.step), device=parameter.device) if fused else torch.tensor(run.step)
         optimizer.state[parameter] = state | {"step": step}
     return optimizer
+
+
+def _fresh_state(parameters: dict[str, Tensor], settings: Settings) -> dict[str, Tensor]:
+    if settings.optimizer == "soap":
+        return {key: value for layer in layers_of(parameters) for key, value in layer.fresh_state().items()}
+    return {
+        f"{name}/{slot}": torch.full_like(parameter, start)
+        for name, parameter in parameters.items()
+        for slot, start in _slots(settings).items()
+    }
 
 
 def _slots(settings: Settings) -> dict[str, float]:

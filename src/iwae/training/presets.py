@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from iwae.training.recipes import Stage, paper_schedule
+from iwae.training.recipes import AnyStage, paper_schedule
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,8 @@ class Preset:
     examples: int | None  # scored from each split
     sizes: tuple[int, int, int] | None = None  # training, validation and test examples that are kept at all
 
-    def schedule(self, recipe: str) -> list[Stage]:
-        return [Stage(min(epochs, self.most_epochs or epochs), lr) for epochs, lr in paper_schedule(recipe)]
+    def schedule(self, recipe: str) -> list[AnyStage]:
+        return [s._replace(epochs=min(s.epochs, self.most_epochs or s.epochs)) for s in paper_schedule(recipe)]
 
 
 PRESETS = {

@@ -1,4 +1,4 @@
-"""The two ways to train: as the authors' released program does, and as the paper's text says."""
+"""The ways to train: as the authors' released program does, as the paper's text says, and the fastest that we know."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,31 +11,78 @@ class Stage(NamedTuple):
     epochs: int
     lr: float
 
+    @property
+    def k(self) -> None:
+        return None
+
+
+class CheapStage(NamedTuple):
+    epochs: int
+    lr: float
+    k: int  # the most samples that it uses
+
+
+AnyStage = Stage | CheapStage
+
+
+def make_stage(epochs: int, lr: float, k: int | None = None) -> AnyStage:
+    return Stage(epochs, lr) if k is None else CheapStage(epochs, lr, k)
+
 
 @dataclass(frozen=True)
 class Recipe:
-    rates: tuple[float, ...]
+    stages: tuple[AnyStage, ...]
     optimizer: OptimizerName
     shuffle: bool
+    batch_size: int = 20
+    eps: float = 1e-4
+    resample: int | None = None
 
+
+def _tripling(rates: list[float]) -> tuple[Stage, ...]:
+    return tuple(Stage(3**stage, rate) for stage, rate in enumerate(rates))
+
+
+# One epoch warms up. Early on more steps gain more than more samples do, so k grows as the rate falls.
+FAST_STAGES = (
+    CheapStage(1, 2e-3, k=1),
+    CheapStage(60, 1e-2, k=1),
+    CheapStage(50, 8e-3, k=3),
+    CheapStage(45, 5.5e-3, k=8),
+    CheapStage(35, 3.2e-3, k=8),
+    CheapStage(24, 1.7e-3, k=16),
+    Stage(10, 7e-4),
+    Stage(5, 1.5e-4),
+)
 
 RECIPES = {
-    "released": Recipe((1e-3, 7.2e-4, 5.2e-4, 3.7e-4, 2.7e-4, 1.9e-4, 1.4e-4, 1e-4), "released_adam", shuffle=False),
-    "paper": Recipe(tuple(1e-3 * 10 ** (-stage / 7) for stage in range(8)), "adam", shuffle=True),
+    "released": Recipe(
+        _tripling([1e-3, 7.2e-4, 5.2e-4, 3.7e-4, 2.7e-4, 1.9e-4, 1.4e-4, 1e-4]), "released_adam", shuffle=False
+    ),
+    "paper": Recipe(_tripling([1e-3 * 10 ** (-stage / 7) for stage in range(8)]), "adam", shuffle=True),
+    "fast": Recipe(FAST_STAGES, "soap", shuffle=True, batch_size=500, eps=1e-8, resample=3),
 }
 
 
-def paper_schedule(recipe: str = "released") -> list[Stage]:
-    """The eight stages as (epochs, lr): 1, 3, 9, ... 2,187 epochs, 3,280 in all."""
+def paper_schedule(recipe: str = "released") -> list[AnyStage]:
+    """The eight stages as (epochs, lr): 1, 3, 9, ... 2,187 epochs, 3,280 in all.
+
+    `fast` has epochs of its own, and its early stages are (epochs, lr, k): they use at most k samples.
+    """
     check_choice("recipe", recipe, list(RECIPES))
-    return [Stage(3**stage, rate) for stage, rate in enumerate(RECIPES[recipe].rates)]
+    return list(RECIPES[recipe].stages)
 
 
 def resolve_settings(recipe: str, **given: Any) -> Settings:
     """The recipe supplies what is None."""
     check_choice("recipe", recipe, list(RECIPES))
-    values: dict[str, Any] = {"optimizer": RECIPES[recipe].optimizer, "shuffle": RECIPES[recipe].shuffle}
+    own = RECIPES[recipe]
+    values: dict[str, Any] = {"optimizer": own.optimizer, "shuffle": own.shuffle, "batch_size": own.batch_size}
     values |= {name: value for name, value in given.items() if value is not None}
-    if values["optimizer"] not in ("released_adam", RECIPES[recipe].optimizer):
-        values.setdefault("eps", 1e-8)  # PyTorch's default; the paper's 1e-4 belongs to its recipes
-    return check(Settings, values).effective()
+    if values["optimizer"] != "released_adam":
+        # 1e-8 is PyTorch's default; the paper's 1e-4 belongs to its recipes.
+        values.setdefault("eps", own.eps if values["optimizer"] == own.optimizer else 1e-8)
+    settings = check(Settings, values)
+    if settings.resample is None and own.resample is not None and own.resample < settings.k:
+        settings = settings.model_copy(update={"resample": own.resample})
+    return settings.effective()

@@ -51,7 +51,7 @@ class Loss(nn.Module):
 
 class ReferenceBackend:
     def __init__(self, run: Run, feed: Feed, settings: Settings) -> None:
-        self.run, self.feed, self.settings = run, feed, settings
+        self.run, self.feed, self.settings = run, feed.with_settings(settings), settings
         self.parameters = list(trainable(run).values())
         self.optimizer = build_optimizer(run, settings)
         self.loss: nn.Module = Loss(run.model, settings)

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from iwae.core.validation import Checked, Count, Fraction, Natural, NonNegative, Positive, Real
 
 ObjectiveName = Literal["vae", "iwae", "dreg", "stl", "miwae", "ciwae", "piwae", "renyi"]
-OptimizerName = Literal["released_adam", "adam", "sgd", "rmsprop"]
+OptimizerName = Literal["released_adam", "adam", "soap", "sgd", "rmsprop"]
 Mixture = Annotated[Real, Field(ge=0, le=1)]
 GROUPED = ("miwae", "piwae")
 PATH_ONLY = ("dreg", "stl")
@@ -72,6 +72,15 @@ class Settings(Checked):
             objective = "dreg" if self.objective in PATH_ONLY else "iwae"
             changes |= {"objective": objective, "groups": None, "beta": None, "alpha": None, "resample": None}
         return self.model_copy(update=changes)
+
+    def with_at_most(self, k: int | None) -> "Settings":
+        """For an early stage, which uses fewer samples."""
+        if k is None or k >= self.k:
+            return self
+        groups = self.groups and min(self.groups, k)
+        k -= k % (groups or 1)
+        resample = self.resample if self.resample is not None and self.resample < k else None
+        return self.model_copy(update={"k": k, "groups": groups, "resample": resample}).effective()
 
     @property
     def path_only(self) -> bool:

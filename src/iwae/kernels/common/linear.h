@@ -48,6 +48,10 @@ struct Packed {
   void read(Shape shape, float* const*& tensors) {
     pair_with(shape, tensors, [](float& ours, float& theirs) { ours = theirs; });
   }
+  void clear(Shape shape) {
+    std::fill(weights[0], weights[shape.panels()], 0.0f);
+    std::fill(bias[0], bias[1], 0.0f);
+  }
   void write(Shape shape, float* const*& tensors) const {
     pair_with(shape, tensors, [](float& ours, float& theirs) { theirs = ours; });
   }

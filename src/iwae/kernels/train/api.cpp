@@ -47,6 +47,21 @@ int64_t trainer_run(iwae::Trainer* trainer, const iwae::Steps* steps) try {
   return -1;
 }
 
+// One batch's gradient of the mean loss: Adam's first moment after a step from zero with no rate and no memory.
+int64_t trainer_gradient(iwae::Trainer* trainer, const iwae::Steps* batch, float* const* parameters,
+                         float* const* gradients) {
+  trainer->network.read(parameters);
+  each_moments(*trainer, [&](iwae::Shape shape, iwae::Moments& moments) {
+    moments.m.clear(shape);
+    moments.v.clear(shape);
+  });
+  iwae::Steps steps = *batch;
+  steps.adam = {0, 0, 0, 1, 0, false};
+  const int64_t count = trainer_run(trainer, &steps);
+  each_moments(*trainer, [&](iwae::Shape shape, const iwae::Moments& moments) { moments.m.write(shape, gradients); });
+  return count;
+}
+
 void trainer_destroy(iwae::Trainer* trainer) { delete trainer; }
 }
 #pragma GCC visibility pop

@@ -53,7 +53,7 @@ class Steps(ctypes.Structure):
 def library() -> ctypes.CDLL:
     native = load_library("train")
     native.trainer_create.restype = ctypes.c_void_p
-    native.trainer_run.restype = ctypes.c_int64
+    native.trainer_run.restype = native.trainer_gradient.restype = ctypes.c_int64
     return native
 
 
@@ -96,15 +96,34 @@ class Trainer:
         seconds: float,
     ) -> list[float]:
         """Steps through `order`, at least once, for about `seconds`. Returns each batch's summed bound."""
+        settings = AdamSettings(adam["lr"], *adam["betas"], adam["eps"], adam["weight_decay"], self.released)
+        fields = {"finished_steps": finished_steps, "seconds": seconds, "adam": settings}
+        return self._call(self.native.trainer_run, order, keys, threads, fields)
+
+    def gradient(
+        self,
+        parameters: Mapping[str, Tensor],
+        gradients: Mapping[str, Tensor],
+        batch: NDArray[np.int64],
+        keys: EpochKeys,
+        threads: int,
+    ) -> float:
+        """Fills `gradients` for the mean loss, and overwrites the packed copy. Returns the batch's summed bound."""
+        tensors = self.layout.pointers(parameters), self.layout.pointers(gradients)
+        return self._call(self.native.trainer_gradient, batch, keys, threads, {}, *tensors)[0]
+
+    def _call(
+        self, function: Any, order: NDArray[np.int64], keys: EpochKeys, threads: int, fields: dict[str, Any], *more: Any
+    ) -> list[float]:
         order = np.ascontiguousarray(order, np.int64)
         if order.ndim != 1 or len(order) == 0 or order.min() < 0 or order.max() >= len(self.values) or threads < 1:
             raise IndexError("order should hold rows of the training split, and threads be at least 1")
         bounds = np.empty(math.ceil(len(order) / self.batch_size))
         values = address("the data", self.values, [len(self.values), self.layout.features], self.values.dtype)
-        steps = Steps(values, order.ctypes.data, bounds.ctypes.data, len(order), finished_steps, *keys, seconds)
-        steps.adam = AdamSettings(adam["lr"], *adam["betas"], adam["eps"], adam["weight_decay"], self.released)
+        steps = Steps(values, order.ctypes.data, bounds.ctypes.data, len(order), **fields)
+        steps.pixel_key, steps.noise_key, steps.resample_key = keys
         steps.full_scale, steps.eight_bit, steps.threads = self.full_scale, self.values.dtype == torch.uint8, threads
-        if (count := self.native.trainer_run(self.handle, ctypes.byref(steps))) < 0:
+        if (count := function(self.handle, ctypes.byref(steps), *more)) < 0:
             raise out_of_memory()
         return bounds[:count].tolist()
 
