@@ -56,6 +56,11 @@ class Model(nn.Module):
             log_q.append(log_q_layer)
         return latents, sum(log_q[1:], log_q[0])
 
+    def weigh(self, x: Tensor, noise: Noise, context: Tensor | None = None) -> Tensor:
+        """log w for draws from q: [batch, k]"""
+        latents, log_q = self.infer(x, noise, context)
+        return self.log_joint(x, latents, context) - log_q
+
     def log_joint(self, x: Tensor, latents: Sequence[Tensor], context: Tensor | None = None) -> Tensor:
         """log p(x, h): [batch, k]"""
         return self.log_prior(latents, context) + self.log_conditional(x, latents[0], context)
@@ -143,8 +148,7 @@ class Model(nn.Module):
             return given
 
         context, _ = self.observe(condition)
-        latents, log_q = self.infer(x, draw, context)
-        return self.log_joint(x, latents, context) - log_q
+        return self.weigh(x, draw, context)
 
     def sample(
         self, count: int = 1, *, seed: int | None = None, mean: bool = True, condition: Tensor | None = None

@@ -95,11 +95,7 @@ class Scoring:
 
 
 def _reference(model: Model) -> LogWeights:
-    def log_weights(batch: Batch, context: Tensor | None, noise: streams.KeyedNoise) -> Tensor:
-        latents, log_q = model.infer(batch.x, noise, context)
-        return model.log_joint(batch.x, latents, context) - log_q
-
-    return log_weights
+    return lambda batch, context, noise: model.weigh(batch.x, noise, context)
 
 
 def _fused(model: Model) -> LogWeights:

@@ -36,8 +36,7 @@ class Whitened:
 
     def log_weight(self, noise: Tensor) -> Tensor:
         layers = noise.split(self.sizes, dim=2)
-        latents, log_q = self.model.infer(self.batch.x, lambda layer, _: layers[layer], self.context)
-        return self.model.log_joint(self.batch.x, latents, self.context) - log_q
+        return self.model.weigh(self.batch.x, lambda layer, _: layers[layer], self.context)
 
     def with_gradient(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad():

@@ -60,8 +60,6 @@ class EpochMonitor:
             for batch in ordered_batches(model, self.validation, self.batch_size, seed=0):
                 context, state = model.observe(batch.condition, state)
                 noise = streams.KeyedNoise(streams.stream(0, "monitor"), batch.examples, range(SAMPLES))
-                latents, log_q = model.infer(batch.x, noise, context)
-                log_w = model.log_joint(batch.x, latents, context) - log_q
-                total += float(log_w.logsumexp(1).cpu().double().sum())
+                total += float(model.weigh(batch.x, noise, context).logsumexp(1).cpu().double().sum())
                 count += len(batch)
         return math.log(SAMPLES) - total / count
