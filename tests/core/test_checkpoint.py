@@ -78,6 +78,13 @@ def test_checkpoints_of_format_1_open(name):
     assert iwae.fit(run, data, k=2, epochs=1).history[-1] == pytest.approx(expected["next_epoch"], abs=1e-3)
 
 
+def test_soaps_state_of_format_1_goes_on():
+    folder = FIXTURES / "format1"
+    run, data = iwae.load(folder / "soap.safetensors"), load_data(folder / "data.safetensors")
+    iwae.fit(run, data, k=2, epochs=3, optimizer="soap", lr=0.01)
+    assert run.history[-1] == pytest.approx(json.loads((folder / "soap.json").read_text()), abs=1e-3)
+
+
 def test_results_of_format_1_open():
     folder = FIXTURES / "format1"
     expected = json.loads((folder / "expected.json").read_text())
