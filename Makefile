@@ -9,7 +9,7 @@ repro: setup
 	$(BIN)/dvc repro
 
 test: setup
-	$(BIN)/pytest -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2
 
 test-slow: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadgroup

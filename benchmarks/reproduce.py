@@ -4,6 +4,7 @@ The clone stays in runs/NAME, and the same command resumes it. A run that was st
 """
 
 import argparse
+import dataclasses
 import os
 import re
 import subprocess
@@ -37,6 +38,8 @@ class Reproduction:
             raise iwae.IwaeError(f"{clone} holds a run of {self.state['parameters']}. Give those, or another name.")
 
     def _start(self, parameters):
+        if any(name.startswith("data.") for name in parameters):
+            raise iwae.IwaeError("Records are for the built-in data sets. Leave data.* as it is, and set dataset.")
         yaml = YAML(typ="safe", pure=True)
         values = with_overrides(yaml.load(run(ROOT, "git", "show", "HEAD:params.yaml")), parameters)
         run(ROOT, "git", "clone", "--quiet", ".", self.clone)
@@ -49,7 +52,8 @@ class Reproduction:
         if target in self.state["finished"]:
             return
         machine = {"name": processor_name(), "threads": torch.get_num_threads()}
-        self.state["processors"] += [machine] * (machine not in self.state["processors"])
+        if target in TRAINING and machine not in self.state["processors"]:
+            self.state["processors"].append(machine)
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         environment = os.environ | {"DVC_NO_ANALYTICS": "1", "PYTHONUNBUFFERED": "1", "PATH": path}
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -99,21 +103,22 @@ def main():
     parser.add_argument("name")
     parser.add_argument("-S", action="append", default=[], metavar="NAME=VALUE", help="as in dvc exp run")
     parser.add_argument("--until", choices=[*TRAINING, *RESULTS], default="evaluate@train", help="the last stage")
+    parser.add_argument("--weights", type=Path, help="a file for the trained model, without the optimiser's state")
     parser.add_argument("--root", type=Path, default=ROOT, help="where runs/ and metrics/paper/ are written")
     arguments = parser.parse_args()
     axes = parse_axes(arguments.S)
     if any(len(values) > 1 for values in axes.values()):
         raise iwae.IwaeError("Give each parameter one value. iwae sweep runs grids.")
     parameters = {"preset": "paper"} | {name: values[0] for name, values in axes.items()}
-    reproduction, targets = (
-        Reproduction(arguments.root.resolve() / "runs" / arguments.name, parameters),
-        [*TRAINING, *RESULTS],
-    )
+    reproduction = Reproduction(arguments.root.resolve() / "runs" / arguments.name, parameters)
+    targets = [*TRAINING, *RESULTS]
     for target in targets[: targets.index(arguments.until) + 1]:
         reproduction.make(target)
         if target in TRAINING:
             reproduction.score(target)
         write_json(arguments.root / f"metrics/paper/{arguments.name}.json", reproduction.record())
+        if target == TRAINING[-1] and arguments.weights:
+            iwae.save(dataclasses.replace(reproduction.checkpoint(target), optimizer_state={}), arguments.weights)
 
 
 if __name__ == "__main__":

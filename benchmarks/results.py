@@ -1,0 +1,110 @@
+"""Rewrites the tables of docs/results.md and draws docs/nll-by-time.png, from the records in metrics/paper/."""
+
+import itertools
+import re
+from pathlib import Path
+
+from iwae.core.files import read_json, write_bytes, write_text
+from iwae.report import drawing
+from iwae.report.published import SAMPLES, SIZES, TEST_NLL
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE, PLOT = ROOT / "docs/results.md", ROOT / "docs/nll-by-time.png"
+DEFAULTS = {"dataset": "mnist", "layers": 1, "objective": "iwae", "k": 1, "recipe": "released", "seed": 0}
+DATASETS = {"mnist": "MNIST", "omniglot": "Omniglot", "mnist_fixed": "Fixed MNIST"}
+BEST_ONE_LAYER = TEST_NLL["mnist", 1, "iwae", 50].nll
+
+
+def read_records(folder=ROOT / "metrics/paper"):
+    records = {path.stem: read_json(path) for path in sorted(folder.glob("*.json"))}
+    return {name: record | {"parameters": DEFAULTS | record["parameters"]} for name, record in records.items()}
+
+
+def table(header, rows):
+    return "".join("| " + " | ".join(map(str, row)) + " |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def minutes_by_stage(record):
+    return list(itertools.accumulate(record["seconds"][stage] / 60 for stage in record["stages"]))
+
+
+def outcome(record):
+    results = record["results"]
+    if "test" not in results:
+        return f"stopped after stage {len(record['stages'])}"
+    units = f" ({'+'.join(map(str, results['units'].values()))})" if "units" in results else ""
+    return f"**{results['test']['nll']:.2f}{units}**"
+
+
+def stands_for(record, dataset, layers, objective, k):
+    """Whether it is this cell of the paper, with nothing else changed."""
+    given, whole = dict(record["parameters"]), SIZES[dataset][1]
+    del given["seed"]
+    if given.pop("evaluate.examples", whole) < whole:
+        return False
+    cell = {"preset": "paper", "recipe": "released", "dataset": dataset, "layers": layers, "k": k}
+    objectives = ("vae", "iwae") if k == 1 else (objective,)
+    return any(given == cell | {"objective": name} for name in objectives)
+
+
+def paper_table(records):
+    def cell(*key):
+        ours = [outcome(record) for record in records.values() if stands_for(record, *key)]
+        return f"{TEST_NLL[key].nll:.2f} ({TEST_NLL[key].units}): {', '.join(ours) or 'not run'}"
+
+    models = [
+        (layers, objective, k)
+        for layers, k, objective in itertools.product((1, 2), (1, 5, 50), ("vae", "iwae"))
+        if (objective, k) != ("iwae", 1)
+    ]
+    rows = [
+        [layers, name.upper(), k, *(cell(data, layers, name, k) for data in DATASETS)] for layers, name, k in models
+    ]
+    return table(["Layers", "Objective", "k", *DATASETS.values()], rows)
+
+
+def runs_table(records):
+    def row(name, record):
+        pruned = record["results"].get("pruned")
+        return [
+            f"[{name}](../metrics/paper/{name}.json)",
+            f"{list(record['stages'].values())[-1]['epochs']:,}",
+            f"{minutes_by_stage(record)[-1]:.0f}",
+            "; ".join(f"{machine['name']}, {machine['threads']} thread(s)" for machine in record["processors"]),
+            outcome(record),
+            f"{pruned['nll_change']:+.3f}" if pruned else "not run",
+        ]
+
+    header = ["Record", "Epochs", "Minutes of training", "Processor", "Test NLL (active units)", "Change by pruning"]
+    return table(header, itertools.starmap(row, records.items()))
+
+
+def page_with_tables(records):
+    text = PAGE.read_text()
+    for name, content in (("runs", runs_table(records)), ("paper", paper_table(records))):
+        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _, new=content: f"\n{new}\n", text)
+    return text
+
+
+def plot(records):
+    axes = drawing.new_axes("minutes of training", "test NLL bound (nats)")
+    axes.figure.set_size_inches(6.4, 4)
+    for name, record in records.items():
+        if (record["parameters"]["dataset"], record["parameters"]["layers"]) == ("mnist", 1):
+            minutes, points = minutes_by_stage(record), list(record["stages"].values())
+            label = f"{name}, {record['processors'][0]['threads']} thread(s), -L_{points[0]['samples']}"
+            (line,) = axes.plot(minutes, [point["test_nll"] for point in points], marker=".", label=label)
+            if "test" in record["results"]:
+                axes.plot(minutes[-1], record["results"]["test"]["nll"], "*", color=line.get_color(), markersize=9)
+    axes.plot([], "*", color=drawing.GREY, markersize=9, label=f"-L_{SAMPLES} at the end")
+    axes.axhline(BEST_ONE_LAYER, color=drawing.GREY, ls="--", label=f"the paper's best one layer, -L_{SAMPLES}")
+    axes.set(ylim=(BEST_ONE_LAYER - 1.5, 100), xlim=(0, None))
+    axes.legend()
+    return axes
+
+
+if __name__ == "__main__":
+    found = read_records()
+    write_text(PAGE, page_with_tables(found))
+    with drawing.styled():
+        write_bytes(PLOT, drawing.as_png(plot(found)))
