@@ -1,7 +1,6 @@
 """Rewrites the tables of docs/results.md and draws docs/nll-by-time.png, from the records in metrics/paper/."""
 
 import itertools
-import re
 from pathlib import Path
 
 from iwae.core.files import read_json, write_bytes, write_text
@@ -82,7 +81,8 @@ def runs_table(records):
 def page_with_tables(records):
     text = PAGE.read_text()
     for name, content in (("runs", runs_table(records)), ("paper", paper_table(records))):
-        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _, new=content: f"\n{new}\n", text)
+        before, marker, rest = text.partition(f"<!-- {name} -->\n")
+        text = f"{before}{marker}\n{content}\n{rest[rest.index('<!-- end -->') :]}"
     return text
 
 

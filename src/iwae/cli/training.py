@@ -32,7 +32,7 @@ def train(
     read: o.Reading = None,
     recipe: Annotated[str, Option(help="released (the authors' program), paper (its text) or fast.")] = "released",
     optimizer: Annotated[str | None, Option(help="released_adam, adam, soap, sgd or rmsprop.")] = None,
-    lr: Annotated[float | None, Option(help="The learning rate, with --epochs. Default: 0.001.")] = None,
+    lr: Annotated[float | None, Option(help="The learning rate, with --epochs. Default: stage 1's.")] = None,
     scheduler: Annotated[str | None, Option(help="cosine, or milestones such as 200-400, with --epochs.")] = None,
     weight_decay: Annotated[float | None, Option(help="An L2 penalty.")] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Default: the recipe's.")] = None,

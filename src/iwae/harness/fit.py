@@ -57,9 +57,9 @@ def fit(
 ) -> Run:
     """Trains `model` in place for `epochs`, or through a `schedule` of (epochs, lr) stages.
 
-    A stage (epochs, lr, k) uses at most that many samples.
-    Given a run, it goes on from there with the optimiser's state. `recipe` supplies the settings left as None.
-    `metrics` are functions of the run whose values join its history after each epoch. docs/training.md has the rest.
+    A stage (epochs, lr, k) uses at most that many samples. Given a run, it goes on from there with the optimiser's
+    state. `recipe` supplies the settings left as None. `metrics` are functions of the run whose values join its
+    history after each epoch. docs/training.md has the rest.
     """
     run = model if isinstance(model, Run) else Run(model)
     check_model(run.model)

@@ -32,7 +32,8 @@ def train(run: Run, feed: Feed, course: Course, monitor: EpochMonitor, backend_n
             settings = None
 
             while run.epoch < course.epochs.stop:
-                if settings != (settings := course.settings_in(run.epoch)):
+                if settings is None or settings != course.settings_in(run.epoch):
+                    settings = course.settings_in(run.epoch)
                     backend = make_backend(backend_name, run, feed, settings)
                 hyperparameters = course.hyperparameters(run.epoch, run.history)
                 run.k, run.lr = settings.k, hyperparameters["lr"]
