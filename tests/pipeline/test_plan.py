@@ -54,7 +54,7 @@ def test_params_yaml_lists_every_key_with_its_default():
         ({"diagnostics__gap": True}, {"ais", "gap"}),
         ({"continue_with": ["iwae"]}, {"continue_iwae"}),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value)),  # a set's own order differs between workers
 )
 def test_a_parameter_changes_only_the_plans_that_it_affects(changes, changed):
     before, after = plans(), plans(**changes)
