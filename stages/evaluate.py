@@ -16,7 +16,7 @@ from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.likelihood import Scoring
 from stages.common.branch import MAIN, Branch
 from stages.common.loading import load_inputs
-from stages.common.resume import SAVE_SECONDS, resume_file
+from stages.common.resume import FINISHED, SAVE_SECONDS, resume_file
 from stages.common.runner import Stage, plan, run_stage
 
 
@@ -24,14 +24,18 @@ def score(stage: Stage, part: str, run: Run, split: Split, settings: dict[str, A
     """L_k, resuming after a kill. `part` tells apart the estimates of one stage."""
     scoring = Scoring(run.model, split, settings["samples"], settings["seed"], settings["backend"])
     path, last_saved = resume_file(stage.key(part, scoring.backend)), time.monotonic()
+    whole = path.with_suffix(FINISHED)
 
     def save(parts: list[Tensor]) -> None:
         nonlocal last_saved
-        if time.monotonic() - last_saved >= SAVE_SECONDS or (sum(map(len, parts)) == len(split) and path.exists()):
+        if sum(map(len, parts)) == len(split):
+            write_tensors(whole, "resume", {}, {"table": torch.cat(parts)})
+            path.unlink(missing_ok=True)
+        elif time.monotonic() - last_saved >= SAVE_SECONDS:
             write_tensors(path, "resume", {}, {"table": torch.cat(parts)})
             last_saved = time.monotonic()
 
-    finished = read_tensors(path, "resume")[1]["table"] if path.exists() else None
+    finished = next((read_tensors(file, "resume")[1]["table"] for file in (whole, path) if file.exists()), None)
     if finished is not None:
         log.info(f"Resuming after {len(finished):,} examples.")
     return scoring.run(finished, save)

@@ -10,12 +10,14 @@ from iwae.evaluation.estimate import Estimate
 from iwae.report.page import Findings, draw_figures, render_page
 from stages.common.branch import MAIN, Branch
 from stages.common.loading import load_inputs
+from stages.common.resume import release_scores
 from stages.common.runner import Stage, plan, run_stage
 
 
 def write_report(branch: Branch, metric_names: Sequence[str], before: dict[str, Any] | None = None) -> None:
     settings = plan("report")
     run, data = load_inputs(branch.trained)
+    release_scores()
     stage_epochs = settings["epochs"] + settings["epochs"][-1:] * (before is not None)
     findings = Findings(
         run,

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 SAVE_SECONDS = float(os.environ.get("IWAE_SAVE_SECONDS") or 20)
-ABANDONED_SECONDS = {"*.tmp": 3600, "*.safetensors": 90 * 86400}
+FINISHED = ".finished"
+ABANDONED_SECONDS = {"*.tmp": 3600, "*.safetensors": 90 * 86400, f"*{FINISHED}": 90 * 86400}
 
 
 def resume_folder() -> Path:
@@ -17,6 +18,12 @@ def resume_folder() -> Path:
 
 def resume_file(key: str) -> Path:
     return resume_folder() / f"{key}.safetensors"
+
+
+def release_scores() -> None:
+    """Deletes the resume files of finished evaluations. Only a report knows that DVC has recorded them all."""
+    for path in resume_folder().glob(f"*{FINISHED}"):
+        path.unlink(missing_ok=True)
 
 
 def release(recorded: Path) -> None:

@@ -111,7 +111,7 @@ class Project:
         return (self.path / f"data/checkpoints/{name}.safetensors").read_bytes()
 
     def resume_files(self):
-        return set(self.path.glob(".iwae/resume/*.safetensors"))
+        return set(self.path.glob(".iwae/resume/[!.]*"))
 
 
 def wait_for(condition, seconds=180):

@@ -13,7 +13,7 @@ import iwae
 from stages.common.inputs import read_yaml
 from tests.pipeline.project import Project, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kills")]  # a group starts before single tests do
 
 
 def kill(process):
@@ -79,3 +79,4 @@ def test_evaluation_resumes_and_training_resumes_on_another_processor(tmp_path):
     assert "Resuming after" in project.run("dvc", "repro", "evaluate@test")
     whole.run("dvc", "repro", "evaluate@test")
     assert read_yaml(project.path / "dvc.lock") == read_yaml(whole.path / "dvc.lock")
+    assert [path.suffix for path in project.resume_files()] == [".finished"]
