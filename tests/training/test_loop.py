@@ -110,7 +110,7 @@ def test_optimisers_match_a_plain_loop_and_leave_frozen_parameters(digits, optio
         model.encoders[0].hidden[0].requires_grad_(False)
     iwae.fit(ours, digits, k=2, epochs=1, weight_decay=0.1, **options)
     optimizer = kind(theirs.parameters(), lr=1e-3, weight_decay=0.1, **arguments)
-    for batch in make_feed(digits.train, theirs, settings, Loading()).batches(0, 0):
+    for batch in make_feed(digits.train, theirs, settings, Loading()).batches(0, 0, settings.k):
         optimizer.zero_grad()
         (-surrogate(theirs, batch.x.double(), lambda layer, _, b=batch: b.noise[layer], settings)[0].mean()).backward()
         optimizer.step()

@@ -9,9 +9,10 @@ from iwae.kernels.train import binding
 from iwae.training import distributed
 from iwae.training.feeds import Feed, SplitFeed
 from iwae.training.fused import FusedAdam, FusedSoap
-from iwae.training.optimizers import BETAS
 from iwae.training.reference import ReferenceBackend
 from iwae.training.settings import Settings
+
+FUSED: dict[str, type[FusedAdam | FusedSoap]] = {"released_adam": FusedAdam, "adam": FusedAdam, "soap": FusedSoap}
 
 
 class Backend(Protocol):
@@ -26,7 +27,7 @@ def choose_training_backend(requested: str, model: Model, feed: Feed, settings: 
 def make_backend(name: str, run: Run, feed: Feed, settings: Settings) -> Backend:
     if name == "fused":
         assert isinstance(feed, SplitFeed)
-        return (FusedSoap if settings.optimizer == "soap" else FusedAdam)(run, feed, settings)
+        return FUSED[settings.optimizer](run, feed, settings)
     return ReferenceBackend(run, feed, settings)
 
 
@@ -35,7 +36,7 @@ def _obstacle(model: Model, feed: Feed, settings: Settings) -> str | None:
         return obstacle
     if not isinstance(feed, SplitFeed):
         return "the data come from a Dataset or DataLoader"
-    if settings.optimizer not in BETAS:
+    if settings.optimizer not in FUSED:
         return f"the optimiser is {settings.optimizer}, not Adam or SOAP"
     if not all(parameter.requires_grad for parameter in model.parameters()):
         return "some parameters are frozen"

@@ -1,6 +1,5 @@
 """Training batches. An epoch's batches depend only on the seed and the epoch, so a resume can start at any of them."""
 
-import copy
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -31,12 +30,9 @@ class Loading:
 class Feed:
     steps_per_epoch: int | None
 
-    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+    def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
+        """A batch may bring the noise for its `k` samples."""
         raise NotImplementedError
-
-    def with_settings(self, settings: Settings) -> "Feed":
-        """The same batches, for a stage with another number of samples."""
-        return self
 
 
 class IndexedFeed(Feed):
@@ -63,20 +59,15 @@ class SplitFeed(IndexedFeed):
         self.split = split
         self.units = [] if None in model.units else [np.array(units) for units in model.units]
 
-    def with_settings(self, settings: Settings) -> Feed:
-        feed = copy.copy(self)
-        feed.settings = settings
-        return feed
-
-    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+    def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
         """Draws for many batches at once, because a draw for one is mostly overhead."""
         settings, size = self.settings, self.settings.batch_size
         pixel_key, noise_key = (streams.stream(settings.seed, purpose, epoch) for purpose in ("pixels", "noise"))
-        order, count = self.order(epoch), size * max(1, 2**17 // (size * max(self.split.shape[1], 100 * settings.k)))
+        order, count = self.order(epoch), size * max(1, 2**17 // (size * max(self.split.shape[1], 100 * k)))
         for first in range(start * size, self.used, count):
             examples = order[first : first + count]
             x = self.split.draw(pixel_key, examples, torch.from_numpy(examples))
-            noise = streams.KeyedNoise(noise_key, examples, range(settings.k))
+            noise = streams.KeyedNoise(noise_key, examples, range(k))
             block = Batch(x, examples, noise=[noise(layer, units) for layer, units in enumerate(self.units)] or None)
             yield from (block[row : row + size] for row in range(0, len(block), size))
 
@@ -86,7 +77,7 @@ class DatasetFeed(IndexedFeed):
         super().__init__(len(dataset), settings)
         self.dataset, self.model, self.loading = dataset, model, loading
 
-    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+    def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
         indices = list(self.indices(epoch, start))
         loader = DataLoader(
             SeededBatches(self.dataset, indices, streams.stream(self.settings.seed, "items", epoch)),
@@ -125,7 +116,7 @@ class LoaderFeed(Feed):
         self.loader, self.model, self.seed = loader, model, seed
         self.steps_per_epoch = None if isinstance(loader.dataset, IterableDataset) else len(loader)
 
-    def batches(self, epoch: int, start: int) -> Iterator[Batch]:
+    def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
         if hasattr(self.loader.sampler, "set_epoch"):
             self.loader.sampler.set_epoch(epoch)
         for owner in (self.loader, self.loader.sampler):

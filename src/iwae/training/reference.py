@@ -51,7 +51,7 @@ class Loss(nn.Module):
 
 class ReferenceBackend:
     def __init__(self, run: Run, feed: Feed, settings: Settings) -> None:
-        self.run, self.feed, self.settings = run, feed.with_settings(settings), settings
+        self.run, self.feed, self.settings = run, feed, settings
         self.parameters = list(trainable(run).values())
         self.optimizer = build_optimizer(run, settings)
         self.loss: nn.Module = Loss(run.model, settings)
@@ -66,7 +66,7 @@ class ReferenceBackend:
         run, deadline = self.run, time.monotonic() + seconds
         self.optimizer.param_groups[0].update(hyperparameters)
         if self.batches is None:
-            self.batches = self.feed.batches(run.epoch, run.position.batch)
+            self.batches = self.feed.batches(run.epoch, run.position.batch, self.settings.k)
         run.model.train()
         for _ in range(steps):
             if (batch := next(self.batches, None)) is None:
