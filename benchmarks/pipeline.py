@@ -10,6 +10,8 @@ from pathlib import Path
 
 from timing import print_header, print_machine, print_row
 
+from iwae.project.tools import environment
+
 MANY_SAMPLES = "iwae evaluate data/checkpoints/s8.safetensors --samples 50000 --examples 32 --backend "
 COMMANDS = {
     "`dvc repro`": "dvc repro",
@@ -21,10 +23,9 @@ COMMANDS = {
 
 def measure(command, folder):
     """Seconds, and the MiB of the largest process."""
-    environment = os.environ | {"DVC_NO_ANALYTICS": "1", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    environment["IWAE_CACHE_DIR"] = str(folder / ".iwae/cache")  # so that compiling the kernels counts
+    variables = environment(IWAE_CACHE_DIR=str(folder / ".iwae/cache"))  # so that compiling the kernels counts
     started = time.perf_counter()
-    process = subprocess.Popen(command.split(), cwd=folder, env=environment, stdout=sys.stderr)
+    process = subprocess.Popen(command.split(), cwd=folder, env=variables, stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command} failed.")

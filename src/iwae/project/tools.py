@@ -10,12 +10,17 @@ from iwae.core.errors import IwaeError
 DVC = (sys.executable, "-m", "dvc")
 
 
+def environment(**more: str) -> dict[str, str]:
+    """For DVC, whose stages then find this Python even in a clone that has no environment of its own."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    return os.environ | {"DVC_NO_ANALYTICS": "1", "PATH": path} | more
+
+
 def run(folder: Path, *command: str | Path, check: bool = True) -> str:
     """Returns the standard output."""
-    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
     try:
         result = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL
+            command, cwd=folder, env=environment(), capture_output=True, text=True, stdin=subprocess.DEVNULL
         )
     except FileNotFoundError:
         raise IwaeError(f"{command[0]} is not installed. Install it, and run this again.") from None

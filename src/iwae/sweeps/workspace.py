@@ -1,10 +1,8 @@
 """The project that a sweep runs in, at one commit, and running its cells in clones."""
 
 import json
-import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from iwae.core.errors import IwaeError
-from iwae.project.tools import DVC, run
+from iwae.project.tools import DVC, environment, run
 from iwae.sweeps.grid import Cell
 
 
@@ -52,10 +50,8 @@ class Workspace:
 
     def run_cell(self, cell: Cell, threads: int, targets: Sequence[str] = ()) -> None:
         """Runs the whole pipeline and publishes the experiment or, given targets, only fills the shared cache."""
-        environment = os.environ | {"DVC_NO_ANALYTICS": "1", "OMP_NUM_THREADS": str(threads)}
-        # In a clone, DVC_ROOT has no environment and outlives nothing.
-        environment |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        environment.setdefault("IWAE_RESUME_DIR", str(self.root / ".iwae/resume"))
+        variables = environment(OMP_NUM_THREADS=str(threads))
+        variables.setdefault("IWAE_RESUME_DIR", str(self.root / ".iwae/resume"))  # which outlives the clone
         self.log(cell).parent.mkdir(parents=True, exist_ok=True)
         with self.log(cell).open("a", buffering=1) as log:
             try:
@@ -69,9 +65,9 @@ class Workspace:
                         *(f"-S{a}" for a in cell.arguments),
                         *targets,
                     ]
-                    environment["DVC_SITE_CACHE_DIR"] = str(clone / ".iwae/site")
+                    variables["DVC_SITE_CACHE_DIR"] = str(clone / ".iwae/site")
                     result = subprocess.run(
-                        command, cwd=clone, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                        command, cwd=clone, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
                     )
                     if result.returncode == 0 and not targets:
                         # Plain git, because `dvc exp push` exits with 0 when it has pushed nothing.
