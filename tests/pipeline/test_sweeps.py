@@ -61,6 +61,7 @@ def test_a_local_sweep_shares_work_survives_failures_and_repeats_nothing(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("kills")
 @pytest.mark.skipif(
     not shutil.which("slurmctld") or os.geteuid() != 0, reason="needs Slurm's daemons, and root for slurmd"
 )
