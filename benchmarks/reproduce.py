@@ -5,120 +5,165 @@ The clone stays in runs/NAME, and the same command resumes it. A run that was st
 
 import argparse
 import dataclasses
-import os
+import itertools
 import re
 import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from ruamel.yaml import YAML
 
 import iwae
-from iwae.core.files import read_json, write_json
+from iwae.core.files import read_json, write_bytes, write_json
 from iwae.harness.machine import processor_name
-from iwae.project.tools import DVC, run
+from iwae.project.tools import DVC, environment, run
 from iwae.sweeps.grid import parse_axes, with_overrides
 
 ROOT = Path(__file__).resolve().parents[1]
-TRAINING = [f"train@s{number}" for number in range(1, 9)]
+STAGES = [f"s{number}" for number in range(1, 9)]
+TRAINING = [f"train@{stage}" for stage in STAGES]
 RESULTS = {"evaluate@test": "test", "activity": "units", "evaluate_pruned": "pruned", "evaluate@train": "train"}
 CURVE_SAMPLES = 50
 CURVE_ROWS = 60
 
 
 class Reproduction:
-    def __init__(self, clone, parameters):
-        self.clone, self.path = clone, clone / ".iwae/reproduction.json"
-        if not self.path.exists():
-            self._start(parameters)
-        self.state = read_json(self.path)
-        if self.state["parameters"] != parameters:
-            raise iwae.IwaeError(f"{clone} holds a run of {self.state['parameters']}. Give those, or another name.")
-
-    def _start(self, parameters):
-        if any(name.startswith("data.") for name in parameters):
+    def __init__(self, root: Path, name: str, parameters: dict[str, Any]) -> None:
+        self.clone, self.record_file = root / "runs" / name, root / f"metrics/paper/{name}.json"
+        self.state_file = self.clone / ".iwae/reproduction.json"
+        self.handed_state = root / f"models/unfinished/{name}.json"
+        self.handed_run = root / f"models/unfinished/{name}.safetensors"
+        if any(key.startswith("data.") for key in parameters):
             raise iwae.IwaeError("Records are for the built-in data sets. Leave data.* as it is, and set dataset.")
-        yaml = YAML(typ="safe", pure=True)
-        values = with_overrides(yaml.load(run(ROOT, "git", "show", "HEAD:params.yaml")), parameters)
-        run(ROOT, "git", "clone", "--quiet", ".", self.clone)
-        yaml.dump(values, self.clone / "params.yaml")
-        state = {"parameters": parameters, "commit": run(self.clone, "git", "rev-parse", "HEAD")}
-        write_json(self.path, state | {"processors": [], "seconds": {}, "finished": [], "curve": {}})
+        self.state = {"parameters": parameters, "commit": run(ROOT, "git", "rev-parse", "HEAD")}
+        self.state |= {"processors": [], "seconds": {}, "finished": [], "curve": {}}
+        if source := next(filter(Path.exists, (self.state_file, self.handed_state)), None):
+            self.state = read_json(source)
+        if self.state["parameters"] != parameters:
+            raise iwae.IwaeError(f"{name} is a run of {self.state['parameters']}. Give those, or another name.")
 
-    def make(self, target):
-        """Adds up each stage's wall time from DVC's output, over all attempts."""
-        if target in self.state["finished"]:
-            return
+    def make_clone(self) -> None:
+        """A run that was handed over takes the untrained model's place, and each stage trains what is left of it."""
+        yaml, commit, left = YAML(typ="safe", pure=True), self.state["commit"], self.state.get("epochs_left", {})
+        overrides = self.state["parameters"] | {f"schedule.{stage}.epochs": epochs for stage, epochs in left.items()}
+        values = with_overrides(yaml.load(run(ROOT, "git", "show", f"{commit}:params.yaml")), overrides)
+        run(ROOT, "git", "clone", "--quiet", ".", self.clone)
+        run(self.clone, "git", "checkout", "--quiet", commit)
+        yaml.dump(values, self.clone / "params.yaml")
+        if left:
+            run(self.clone, *DVC, "repro", "init")
+            write_bytes(self.clone / "data/checkpoints/s0.safetensors", self.handed_run.read_bytes())
+            run(self.clone, *DVC, "commit", "--force", "init")
+        write_json(self.state_file, self.state)
+
+    def make(self, target: str) -> None:
         machine = {"name": processor_name(), "threads": torch.get_num_threads()}
         if target in TRAINING and machine not in self.state["processors"]:
             self.state["processors"].append(machine)
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        environment = os.environ | {"DVC_NO_ANALYTICS": "1", "PYTHONUNBUFFERED": "1", "PATH": path}
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        self._run_timed(target)
+        if target in TRAINING:
+            self.state["curve"][target] = self._score(self.checkpoint(target.removeprefix("train@")))
+        self.state["finished"].append(target)
+        self._write_record(self._latest(), self.state["curve"])
+        write_json(self.state_file, self.state)
+        if target == "evaluate_pruned":
+            self.handed_state.unlink(missing_ok=True)
+            self.handed_run.unlink(missing_ok=True)
+
+    def hand_over(self) -> None:
+        """Only reads the clone, so training may go on meanwhile."""
+        if not self.state["curve"] or not self.state_file.exists():
+            raise iwae.IwaeError(f"{self.clone} holds no finished stage. Run this without --hand-over first.")
+        if self.state["parameters"].get("scheduler"):
+            raise iwae.IwaeError("A scheduler's rates depend on the stages' lengths. Copy the whole clone instead.")
+        latest, curve = self._latest(), dict(self.state["curve"])
+        if self.handed_run.exists() and iwae.load(self.handed_run).step > latest.step:
+            raise iwae.IwaeError(f"{self.handed_run} is ahead of {self.clone}. Delete the clone to go on from there.")
+        lengths = [read_json(self.clone / f"data/plan/{stage}.json")["epochs"] for stage in STAGES]
+        ends = itertools.accumulate(lengths, initial=self.checkpoint("s0").epoch)
+        spans = zip(STAGES, itertools.pairwise(ends), strict=True)
+        left = {stage: max(0, end - max(start, latest.epoch)) for stage, (start, end) in spans}
+        iwae.save(latest, self.handed_run)
+        write_json(self.handed_state, self.state | {"finished": list(curve), "epochs_left": left})
+        if latest.epoch > max(point["epochs"] for point in curve.values()):
+            curve[TRAINING[len(curve)]] = self._score(latest)
+        self._write_record(latest, curve)
+
+    def checkpoint(self, stage: str) -> iwae.Run:
+        return iwae.load(self.clone / f"data/checkpoints/{stage}.safetensors")
+
+    def _latest(self) -> iwae.Run:
+        paths = list(self.clone.glob("data/checkpoints/s?.safetensors"))
+        if TRAINING[-1] not in self.state["finished"]:  # later resume files hold scores
+            paths += self.clone.glob(".iwae/resume/*.safetensors")
+        return max(map(iwae.load, paths), key=lambda saved: saved.step)
+
+    def _run_timed(self, target: str) -> None:
+        """Adds up each stage's wall time from DVC's output, over all attempts."""
+        options = {"cwd": self.clone, "env": environment(PYTHONUNBUFFERED="1"), "text": True}
         stage, seconds, last = None, self.state["seconds"], time.monotonic()
-        with subprocess.Popen([*DVC, "repro", target], cwd=self.clone, env=environment, **output) as process:
+        with subprocess.Popen(
+            [*DVC, "repro", target], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options
+        ) as process:
             for line in process.stdout:
                 print(line, end="", flush=True)
-                if stage is not None:
+                if stage is not None and stage not in self.state["finished"]:
                     seconds[stage] = round(seconds.get(stage, 0) + time.monotonic() - last, 1)
                 last = time.monotonic()
                 if announced := re.match(r"(Running stage|Stage) '(.+?)'", line):
                     stage = announced[2] if announced[1] == "Running stage" else None
-                write_json(self.path, self.state)
+                write_json(self.state_file, self.state)
         if process.returncode:
             raise iwae.IwaeError(f"{target} did not finish. The same command resumes it.")
-        self.state["finished"].append(target)
-        write_json(self.path, self.state)
 
-    def checkpoint(self, stage):
-        return iwae.load(self.clone / f"data/checkpoints/{stage.removeprefix('train@')}.safetensors")
+    def _score(self, trained: iwae.Run) -> dict[str, Any]:
+        data = iwae.load_dataset(self.state["parameters"].get("dataset", "mnist"))
+        nll = -iwae.log_likelihood(trained.model, data.test, CURVE_SAMPLES).mean
+        return {"epochs": trained.epoch, "test_nll": round(nll, 3), "samples": CURVE_SAMPLES}
 
-    def score(self, stage):
-        if stage not in self.state["curve"]:
-            trained, data = self.checkpoint(stage), iwae.load_dataset(self.state["parameters"].get("dataset", "mnist"))
-            nll = -iwae.log_likelihood(trained.model, data.test, CURVE_SAMPLES).mean
-            self.state["curve"][stage] = {"epochs": trained.epoch, "test_nll": round(nll, 3), "samples": CURVE_SAMPLES}
-            write_json(self.path, self.state)
-
-    def record(self):
-        state = self.state
-        trained = [stage for stage in TRAINING if stage in state["curve"]]
-        history = self.checkpoint(trained[-1]).history
+    def _write_record(self, latest: iwae.Run, curve: dict[str, Any]) -> None:
+        state, history = self.state, latest.history
         kept = sorted({round(len(history) ** (row / (CURVE_ROWS - 1))) for row in range(CURVE_ROWS)})
-        return {name: state[name] for name in ("parameters", "commit", "processors", "seconds")} | {
+        record = {name: state[name] for name in ("parameters", "commit", "processors", "seconds")} | {
             "results": {
                 name: read_json(self.clone / f"metrics/{name}.json")
                 for stage, name in RESULTS.items()
                 if stage in state["finished"]
             },
-            "stages": {stage: state["curve"][stage] for stage in trained},
+            "stages": curve,
             "history": {name: [round(history[epoch - 1][name], 6) for epoch in kept] for name in history[0]},
         }
+        write_json(self.record_file, record)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name")
     parser.add_argument("-S", action="append", default=[], metavar="NAME=VALUE", help="as in dvc exp run")
     parser.add_argument("--until", choices=[*TRAINING, *RESULTS], default="evaluate@train", help="the last stage")
     parser.add_argument("--weights", type=Path, help="a file for the trained model, without the optimiser's state")
-    parser.add_argument("--root", type=Path, default=ROOT, help="where runs/ and metrics/paper/ are written")
+    parser.add_argument("--hand-over", action="store_true", help="save the run in models/unfinished/; train nothing")
+    parser.add_argument("--root", type=Path, default=ROOT, help="where runs/, metrics/ and models/ are written")
     arguments = parser.parse_args()
     axes = parse_axes(arguments.S)
     if any(len(values) > 1 for values in axes.values()):
         raise iwae.IwaeError("Give each parameter one value. iwae sweep runs grids.")
     parameters = {"preset": "paper"} | {name: values[0] for name, values in axes.items()}
-    reproduction = Reproduction(arguments.root.resolve() / "runs" / arguments.name, parameters)
+    reproduction = Reproduction(arguments.root.resolve(), arguments.name, parameters)
+    if arguments.hand_over:
+        reproduction.hand_over()
+        return
+    if not reproduction.state_file.exists():
+        reproduction.make_clone()
     targets = [*TRAINING, *RESULTS]
     for target in targets[: targets.index(arguments.until) + 1]:
-        reproduction.make(target)
-        if target in TRAINING:
-            reproduction.score(target)
-        write_json(arguments.root / f"metrics/paper/{arguments.name}.json", reproduction.record())
-        if target == TRAINING[-1] and arguments.weights:
-            iwae.save(dataclasses.replace(reproduction.checkpoint(target), optimizer_state={}), arguments.weights)
+        if target not in reproduction.state["finished"]:
+            reproduction.make(target)
+    if arguments.weights:
+        iwae.save(dataclasses.replace(reproduction.checkpoint("s8"), optimizer_state={}), arguments.weights)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,17 @@
 """Rewrites the tables of docs/results.md and draws docs/nll-by-time.png, from the records in metrics/paper/."""
 
 import itertools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
 
 from iwae.core.files import read_json, write_bytes, write_text
 from iwae.report import drawing
 from iwae.report.published import SAMPLES, SIZES, TEST_NLL
+
+Record = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE, PLOT = ROOT / "docs/results.md", ROOT / "docs/nll-by-time.png"
@@ -14,28 +20,32 @@ DATASETS = {"mnist": "MNIST", "omniglot": "Omniglot", "mnist_fixed": "Fixed MNIS
 BEST_ONE_LAYER = TEST_NLL["mnist", 1, "iwae", 50].nll
 
 
-def read_records(folder=ROOT / "metrics/paper"):
+def read_records(folder: Path = ROOT / "metrics/paper") -> dict[str, Record]:
     records = {path.stem: read_json(path) for path in sorted(folder.glob("*.json"))}
     return {name: record | {"parameters": DEFAULTS | record["parameters"]} for name, record in records.items()}
 
 
-def table(header, rows):
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "".join("| " + " | ".join(map(str, row)) + " |\n" for row in (header, ["---"] * len(header), *rows))
 
 
-def minutes_by_stage(record):
+def minutes_by_stage(record: Record) -> list[float]:
     return list(itertools.accumulate(record["seconds"][stage] / 60 for stage in record["stages"]))
 
 
-def outcome(record):
+def epochs(record: Record) -> int:
+    return list(record["stages"].values())[-1]["epochs"]
+
+
+def outcome(record: Record) -> str:
     results = record["results"]
     if "test" not in results:
-        return f"stopped after stage {len(record['stages'])}"
+        return f"stopped after {epochs(record):,} epochs"
     units = f" ({'+'.join(map(str, results['units'].values()))})" if "units" in results else ""
     return f"**{results['test']['nll']:.2f}{units}**"
 
 
-def stands_for(record, dataset, layers, objective, k):
+def stands_for(record: Record, dataset: str, layers: int, objective: str, k: int) -> bool:
     """Whether it is this cell of the paper, with nothing else changed."""
     given, whole = dict(record["parameters"]), SIZES[dataset][1]
     del given["seed"]
@@ -46,8 +56,8 @@ def stands_for(record, dataset, layers, objective, k):
     return any(given == cell | {"objective": name} for name in objectives)
 
 
-def paper_table(records):
-    def cell(*key):
+def paper_table(records: dict[str, Record]) -> str:
+    def cell(*key: Any) -> str:
         ours = [outcome(record) for record in records.values() if stands_for(record, *key)]
         return f"{TEST_NLL[key].nll:.2f} ({TEST_NLL[key].units}): {', '.join(ours) or 'not run'}"
 
@@ -62,12 +72,12 @@ def paper_table(records):
     return table(["Layers", "Objective", "k", *DATASETS.values()], rows)
 
 
-def runs_table(records):
-    def row(name, record):
+def runs_table(records: dict[str, Record]) -> str:
+    def row(name: str, record: Record) -> list[str]:
         pruned = record["results"].get("pruned")
         return [
             f"[{name}](../metrics/paper/{name}.json)",
-            f"{list(record['stages'].values())[-1]['epochs']:,}",
+            f"{epochs(record):,}",
             f"{minutes_by_stage(record)[-1]:.0f}",
             "; ".join(f"{machine['name']}, {machine['threads']} thread(s)" for machine in record["processors"]),
             outcome(record),
@@ -78,7 +88,7 @@ def runs_table(records):
     return table(header, itertools.starmap(row, records.items()))
 
 
-def page_with_tables(records):
+def page_with_tables(records: dict[str, Record]) -> str:
     text = PAGE.read_text()
     for name, content in (("runs", runs_table(records)), ("paper", paper_table(records))):
         before, marker, rest = text.partition(f"<!-- {name} -->\n")
@@ -86,7 +96,7 @@ def page_with_tables(records):
     return text
 
 
-def plot(records):
+def plot(records: dict[str, Record]) -> Axes:
     axes = drawing.new_axes("minutes of training", "test NLL bound (nats)")
     axes.figure.set_size_inches(6.4, 4)
     for name, record in records.items():

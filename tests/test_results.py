@@ -1,13 +1,16 @@
 """The records of full-length runs, and what is made from them."""
 
 import json
+import os
+import signal
+from contextlib import suppress
 
 import pytest
 
 import iwae
 from benchmarks import results
 from tests.helpers import ROOT
-from tests.pipeline.project import Project
+from tests.pipeline.project import Project, wait_for
 
 
 def test_the_manual_shows_the_records():
@@ -33,16 +36,43 @@ def test_only_an_unchanged_run_fills_a_cell_of_the_paper():
 
 
 @pytest.mark.slow
-def test_a_run_is_recorded_and_goes_on_where_it_stopped(tmp_path):
-    project = Project.from_checkout(tmp_path / "project", more=["benchmarks"])
-    command = ("python", "benchmarks/reproduce.py", "trial", "-Spreset=smoke", "-Srecipe=fast", "-Sk=4", "--until")
-    project.run(*command, "train@s1")
-    assert "Running stage 'train@s1'" not in project.run(*command, "train@s2")
-    record = json.loads((project.path / "metrics/paper/trial.json").read_text())
-    assert record["commit"] == project.run("git", "rev-parse", "HEAD").strip()
-    assert (list(record["stages"]), record["history"]["k"], record["results"]) == (["train@s1", "train@s2"], [1, 1], {})
-    assert all(record["seconds"][stage] > 0 for stage in record["stages"])
-    assert "Give those, or another name" in project.run(*command[:4], fails=True)
+def test_a_stopped_run_ends_in_the_same_bytes_in_its_clone_and_in_another_checkout(tmp_path):
+    first = Project.from_checkout(tmp_path / "first", more=["benchmarks"])
+    commit, clone = first.run("git", "rev-parse", "HEAD").strip(), Project(first.path / "runs/trial")
+    command = ("python", "benchmarks/reproduce.py", "trial", "-Spreset=smoke", "-Sschedule.s2.epochs=200")
+
+    def record(project):
+        return json.loads((project.path / "metrics/paper/trial.json").read_text())
+
+    def in_stage_2():
+        with suppress(iwae.IwaeError):  # stage 1's file may vanish while it is read
+            return any(iwae.load(path).epoch > 1 for path in clone.resume_files())
+
+    running = first.start(*command)
+    wait_for(in_stage_2)
+    os.killpg(running.pid, signal.SIGKILL)
+    running.communicate()
+    first.run(*command, "--hand-over")
+    stopped = record(first)
+    assert 1 < stopped["stages"]["train@s2"]["epochs"] < 201
+    first.commit().run("git", "clone", "--quiet", ".", tmp_path / "second")
+    second = Project(tmp_path / "second")
+    assert "Give those, or another name" in second.run(*command[:4], fails=True)
+
+    assert "Resuming at step" in first.run(*command, "--until", "train@s2")
+    second.run(*command, "--until", "train@s2")
+    assert Project(second.path / "runs/trial").checkpoint("s2") == clone.checkpoint("s2")
+    ended = record(second)
+    assert ended | {"seconds": None} == record(first) | {"seconds": None}
+    assert (ended["commit"], ended["history"]["epoch"][-1], ended["results"]) == (commit, 201, {})
+    assert ended["seconds"]["train@s1"] == stopped["seconds"]["train@s1"] > 0
+    assert ended["seconds"]["train@s2"] > stopped["seconds"]["train@s2"]
+
+
+def test_the_released_run_follows_the_authors_curve():
+    stages = results.read_records()["l1_vae_k1"]["stages"]
+    ours = [stages[f"train@s{number}"]["test_nll"] for number in (2, 3, 4)]
+    assert ours == pytest.approx([106.5, 98.9, 94.8], abs=0.6)
 
 
 def test_the_shipped_weights_are_those_of_their_record(mnist):
