@@ -18,6 +18,7 @@ from ruamel.yaml import YAML
 
 import iwae
 from iwae.core.files import read_json, write_bytes, write_json
+from iwae.core.run import Run
 from iwae.harness.machine import processor_name
 from iwae.project.tools import DVC, environment, run
 from iwae.sweeps.grid import parse_axes, with_overrides
@@ -92,10 +93,10 @@ class Reproduction:
             curve[TRAINING[len(curve)]] = self._score(latest)
         self._write_record(latest, curve)
 
-    def checkpoint(self, stage: str) -> iwae.Run:
+    def checkpoint(self, stage: str) -> Run:
         return iwae.load(self.clone / f"data/checkpoints/{stage}.safetensors")
 
-    def _latest(self) -> iwae.Run:
+    def _latest(self) -> Run:
         paths = list(self.clone.glob("data/checkpoints/s?.safetensors"))
         if TRAINING[-1] not in self.state["finished"]:  # later resume files hold scores
             paths += self.clone.glob(".iwae/resume/*.safetensors")
@@ -119,12 +120,12 @@ class Reproduction:
         if process.returncode:
             raise iwae.IwaeError(f"{target} did not finish. The same command resumes it.")
 
-    def _score(self, trained: iwae.Run) -> dict[str, Any]:
+    def _score(self, trained: Run) -> dict[str, Any]:
         data = iwae.load_dataset(self.state["parameters"].get("dataset", "mnist"))
         nll = -iwae.log_likelihood(trained.model, data.test, CURVE_SAMPLES).mean
         return {"epochs": trained.epoch, "test_nll": round(nll, 3), "samples": CURVE_SAMPLES}
 
-    def _write_record(self, latest: iwae.Run, curve: dict[str, Any]) -> None:
+    def _write_record(self, latest: Run, curve: dict[str, Any]) -> None:
         state, history = self.state, latest.history
         kept = sorted({round(len(history) ** (row / (CURVE_ROWS - 1))) for row in range(CURVE_ROWS)})
         record = {name: state[name] for name in ("parameters", "commit", "processors", "seconds")} | {
