@@ -102,7 +102,8 @@ def plot(records: dict[str, Record]) -> Axes:
     for name, record in records.items():
         if (record["parameters"]["dataset"], record["parameters"]["layers"]) == ("mnist", 1):
             minutes, points = minutes_by_stage(record), list(record["stages"].values())
-            label = f"{name}, {record['processors'][0]['threads']} thread(s), -L_{points[0]['samples']}"
+            threads = " then ".join(str(machine["threads"]) for machine in record["processors"])
+            label = f"{name}, {threads} thread(s), -L_{points[0]['samples']}"
             (line,) = axes.plot(minutes, [point["test_nll"] for point in points], marker=".", label=label)
             if "test" in record["results"]:
                 axes.plot(minutes[-1], record["results"]["test"]["nll"], "*", color=line.get_color(), markersize=9)
