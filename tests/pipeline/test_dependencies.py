@@ -1,6 +1,7 @@
 """dvc.yaml's code dependencies against the imports, lazy ones included."""
 
 import ast
+import functools
 
 import pytest
 
@@ -28,6 +29,7 @@ def files_of(module):
     return {file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()}
 
 
+@functools.cache
 def imported_by(file):
     modules = set()
     for node in ast.walk(ast.parse(file.read_text())):

@@ -1,4 +1,4 @@
-"""Installing into clean environments, outside the checkout."""
+"""Installing into a clean environment, outside the checkout."""
 
 import subprocess
 import sys
@@ -8,15 +8,23 @@ import torch
 
 from tests.pipeline.project import TRAINING, Project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
 
 
-def installed(tmp_path, requirement):
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    pinned = f"torch=={torch.__version__.partition('+')[0]}"
-    subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile", pinned, requirement], check=True)
-    Project(tmp_path, tmp_path / "venv/bin").run("iwae", "init", "study")
-    return Project(tmp_path / "study", tmp_path / "venv/bin")
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """Shared, because the dependencies take minutes to install. It gets only those that iwae declares."""
+    path = tmp_path_factory.mktemp("venv")
+    subprocess.run([sys.executable, "-m", "venv", path], check=True)
+    return path
+
+
+def installed(tmp_path, venv, requirement):
+    outside, pinned = Project(tmp_path, venv / "bin"), f"torch=={torch.__version__.partition('+')[0]}"
+    outside.run("pip", "uninstall", "--yes", "iwae")
+    outside.run("pip", "install", "--quiet", "--no-compile", pinned, requirement)
+    outside.run("iwae", "init", "study")
+    return Project(tmp_path / "study", venv / "bin")
 
 
 @pytest.fixture
@@ -24,9 +32,9 @@ def source(tmp_path):
     return Project.from_checkout(tmp_path / "source", more=["pyproject.toml", "README.md"])
 
 
-def test_a_wheel_makes_a_project_in_which_an_upgrade_reruns_what_changed(tmp_path, source):
+def test_a_wheel_makes_a_project_in_which_an_upgrade_reruns_what_changed(tmp_path, venv, source):
     source.run("python", "-m", "build", "--outdir", tmp_path)
-    project = installed(tmp_path, next(tmp_path.glob("*.whl")))
+    project = installed(tmp_path, venv, next(tmp_path.glob("*.whl")))
     assert project.run("git", "status", "--short") == ""
     assert project.ran("repro")[-1] == "report"
     project.commit().run("dvc", "exp", "run", "-S", "prune.threshold=0.05")
@@ -40,13 +48,12 @@ def test_a_wheel_makes_a_project_in_which_an_upgrade_reruns_what_changed(tmp_pat
     assert project.ran("repro", "train@s1") == ["library", "plan", TRAINING[0]]
 
 
-def test_a_git_url_gives_a_library_and_a_project_that_needs_no_activation(tmp_path, source):
-    project = installed(tmp_path, f"git+{source.path.as_uri()}")
+def test_a_git_url_gives_a_library_and_a_project_that_needs_no_activation(tmp_path, venv, source):
+    project = installed(tmp_path, venv, f"git+{source.path.as_uri()}")
     code = "import iwae; d = iwae.load_dataset('mnist'); "
     code += "print(iwae.fit(iwae.mlp(d), d, epochs=1, backend='fused').step, iwae.__file__)"
-    assert f"2980 {tmp_path}/venv" in project.run("python", "-c", code)
+    assert f"2980 {venv}/" in project.run("python", "-c", code)
     project.environment["PATH"] = "/usr/bin:/bin"
-    project.run(tmp_path / "venv/bin/dvc", "exp", "run", "--temp", "-S", "k=2", "train@s1")
-    assert "k" in project.run(tmp_path / "venv/bin/dvc", "exp", "show", "--only-changed", "--csv").splitlines()[
-        0
-    ].split(",")
+    project.run(venv / "bin/dvc", "exp", "run", "--temp", "-S", "k=2", "train@s1")
+    header = project.run(venv / "bin/dvc", "exp", "show", "--only-changed", "--csv").splitlines()[0]
+    assert "k" in header.split(",")
