@@ -16,15 +16,15 @@ from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.likelihood import Scoring
 from stages.common.branch import MAIN, Branch
 from stages.common.loading import load_inputs
-from stages.common.resume import FINISHED, SAVE_SECONDS, resume_file
+from stages.common.resume import SAVE_SECONDS, finished_score_file, resume_file
 from stages.common.runner import Stage, plan, run_stage
 
 
-def score(stage: Stage, part: str, run: Run, split: Split, settings: dict[str, Any]) -> Estimate:
+def score(stage: Stage, branch: Branch, part: str, run: Run, split: Split, settings: dict[str, Any]) -> Estimate:
     """L_k, resuming after a kill. `part` tells apart the estimates of one stage."""
     scoring = Scoring(run.model, split, settings["samples"], settings["seed"], settings["backend"])
-    path, last_saved = resume_file(stage.key(part, scoring.backend)), time.monotonic()
-    whole = path.with_suffix(FINISHED)
+    key, last_saved = stage.key(part, scoring.backend), time.monotonic()
+    path, whole = resume_file(key), finished_score_file(key, branch.trained)
 
     def save(parts: list[Tensor]) -> None:
         nonlocal last_saved
@@ -44,7 +44,7 @@ def score(stage: Stage, part: str, run: Run, split: Split, settings: dict[str, A
 def evaluate_split(stage: Stage, branch: Branch, name: str) -> None:
     settings = plan("evaluate")
     run, data = load_inputs(branch.trained, settings["device"])
-    estimate = score(stage, name, run, getattr(data, name)[: settings["examples"]], settings)
+    estimate = score(stage, branch, name, run, getattr(data, name)[: settings["examples"]], settings)
     estimate.save(branch.results / f"{name}.safetensors")
     write_json(branch.metrics / f"{name}.json", estimate.metrics() | {"epochs": run.epoch})
     _write_bounds(branch.metrics / f"curves/{name}_bound.csv", estimate)

@@ -14,7 +14,7 @@ def evaluate_pruned(stage: Stage, branch: Branch) -> None:
     settings, outcome = plan("evaluate"), read_json(branch.results / "pruning.json")
     run, data = load_inputs(branch.pruned, settings["device"])
     whole = Estimate.load(branch.results / "test.safetensors")
-    pruned = whole if outcome else score(stage, "pruned", run, data.test[: settings["examples"]], settings)
+    pruned = whole if outcome else score(stage, branch, "pruned", run, data.test[: settings["examples"]], settings)
     metrics = pruning_metrics(run.model, whole, pruned) | {"epochs": run.epoch}
     write_json(branch.metrics / "pruned.json", metrics | outcome)
     log.info(f"Pruning moves the test NLL by {metrics['nll_change']:+.4f} nats.")

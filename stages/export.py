@@ -15,7 +15,7 @@ def main(stage: Stage) -> None:
     estimates = {name: Estimate.load(MAIN.results / f"{name}.safetensors") for name in ("test", "train")}
     for name, split in splits.items():
         if name not in estimates or len(estimates[name].per_example) < len(split):
-            estimates[name] = score(stage, name, run, split, settings)
+            estimates[name] = score(stage, MAIN, name, run, split, settings)
     write_log_likelihoods("metrics/exports/log_likelihoods.csv", splits, [estimates[name] for name in splits])
     write_codes("metrics/exports/codes.csv", splits, run.model, settings["seed"])
 

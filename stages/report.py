@@ -17,7 +17,7 @@ from stages.common.runner import Stage, plan, run_stage
 def write_report(branch: Branch, metric_names: Sequence[str], before: dict[str, Any] | None = None) -> None:
     settings = plan("report")
     run, data = load_inputs(branch.trained)
-    release_scores()
+    release_scores(branch.trained)
     stage_epochs = settings["epochs"] + settings["epochs"][-1:] * (before is not None)
     findings = Findings(
         run,

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from stages.common.inputs import fingerprint
+
 SAVE_SECONDS = float(os.environ.get("IWAE_SAVE_SECONDS") or 20)
 FINISHED = ".finished"
 ABANDONED_SECONDS = {"*.tmp": 3600, "*.safetensors": 90 * 86400, f"*{FINISHED}": 90 * 86400}
@@ -20,9 +22,18 @@ def resume_file(key: str) -> Path:
     return resume_folder() / f"{key}.safetensors"
 
 
-def release_scores() -> None:
-    """Deletes the resume files of finished evaluations. Only a report knows that DVC has recorded them all."""
-    for path in resume_folder().glob(f"*{FINISHED}"):
+def finished_score_file(key: str, trained: Path) -> Path:
+    """Its name says whose score it is, because experiments that run side by side share the folder."""
+    return resume_folder() / f"{key}{_ending(trained)}"
+
+
+def _ending(trained: Path) -> str:
+    return f"-{fingerprint(trained)[:12]}{FINISHED}"
+
+
+def release_scores(trained: Path) -> None:
+    """Deletes this model's finished evaluations. Only a report knows that DVC has recorded them all."""
+    for path in resume_folder().glob(f"*{_ending(trained)}"):
         path.unlink(missing_ok=True)
 
 

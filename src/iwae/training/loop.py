@@ -28,7 +28,7 @@ def train(run: Run, feed: Feed, course: Course, monitor: EpochMonitor, backend_n
                 call([hook], "before_training", run)  # which may resume the run
                 started.append(hook)
             _share_from_first_process(run)
-            prepare_state(run, course.settings)
+            prepare_state(run, course.settings)  # again: a resume or the first process may have replaced the state
             settings = None
 
             while run.epoch < course.epochs.stop:
@@ -64,7 +64,7 @@ def _begin(run: Run, feed: Feed, course: Course, monitor: EpochMonitor) -> None:
         raise IwaeError("ReduceLROnPlateau follows the validation bound. Give the data a validation split.")
     if run.position.batch and any(run.settings.get(name) != settings[name] for name in ("batch_size", "shuffle")):
         raise IwaeError("This run stopped inside an epoch, so it must go on with the same batch_size and shuffle.")
-    prepare_state(run, course.settings)
+    prepare_state(run, course.settings)  # refuses a wrong optimiser before any hook writes a file
     run.settings, run.seconds = settings, {}
     run.epochs, run.steps_per_epoch, run.metric_names = course.epochs, feed.steps_per_epoch, monitor.names
 

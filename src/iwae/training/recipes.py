@@ -22,7 +22,7 @@ class CheapStage(NamedTuple):
     k: int  # the most samples that it uses
 
 
-AnyStage = Stage | CheapStage
+AnyStage = Stage | CheapStage  # two types, because users unpack the paper's stages as pairs
 
 
 def make_stage(epochs: int, lr: float, k: int | None = None) -> AnyStage:

@@ -1,0 +1,13 @@
+from stages.common.resume import finished_score_file, release_scores
+
+
+def test_a_report_releases_only_the_scores_of_its_own_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("IWAE_RESUME_DIR", str(tmp_path))
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    ours.write_text("weights")
+    theirs.write_text("other weights")
+    scores = [finished_score_file(key, model) for key, model in (("a", ours), ("b", ours), ("c", theirs))]
+    for path in scores:
+        path.touch()
+    release_scores(ours)
+    assert [path.exists() for path in scores] == [False, False, True]
