@@ -81,7 +81,7 @@ def runs_table(records: dict[str, Record]) -> str:
             f"{minutes_by_stage(record)[-1]:.0f}",
             "; ".join(f"{machine['name']}, {machine['threads']} thread(s)" for machine in record["processors"]),
             outcome(record),
-            f"{pruned['nll_change']:+.3f}" if pruned else "not run",
+            f"{pruned['nll_change']:+.4f}" if pruned else "not run",
         ]
 
     header = ["Record", "Epochs", "Minutes of training", "Processor", "Test NLL (active units)", "Change by pruning"]
