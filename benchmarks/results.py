@@ -102,7 +102,8 @@ def plot(records: dict[str, Record]) -> Axes:
     for name, record in records.items():
         if (record["parameters"]["dataset"], record["parameters"]["layers"]) == ("mnist", 1):
             minutes, points = minutes_by_stage(record), list(record["stages"].values())
-            threads = " then ".join(str(machine["threads"]) for machine in record["processors"])
+            counts = (str(machine["threads"]) for machine in record["processors"])
+            threads = " then ".join(count for count, _ in itertools.groupby(counts))
             label = f"{name}, {threads} thread(s), -L_{points[0]['samples']}"
             (line,) = axes.plot(minutes, [point["test_nll"] for point in points], marker=".", label=label)
             if "test" in record["results"]:

@@ -75,7 +75,7 @@ def test_the_released_run_follows_the_authors_curve():
     assert ours == pytest.approx([106.5, 98.9, 94.8], abs=0.6)
 
 
-@pytest.mark.parametrize("name", ["fast_seed0", "l1_vae_k1"])
+@pytest.mark.parametrize("name", ["fast_seed0", "l1_vae_k1", "l1_iwae_k5"])
 def test_the_shipped_weights_are_those_of_their_record(mnist, name):
     run, record = iwae.load(ROOT / f"models/{name}.safetensors"), results.read_records()[name]
     last = record["stages"]["train@s8"]
