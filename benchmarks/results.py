@@ -72,6 +72,13 @@ def paper_table(records: dict[str, Record]) -> str:
     return table(["Layers", "Objective", "k", *DATASETS.values()], rows)
 
 
+def processors(record: dict[str, Any]) -> str:
+    threads: dict[str, list[str]] = {}
+    for machine in record["processors"]:
+        threads.setdefault(machine["name"], []).append(str(machine["threads"]))
+    return "; ".join(f"{name}, {' then '.join(counts)} thread(s)" for name, counts in threads.items())
+
+
 def runs_table(records: dict[str, Record]) -> str:
     def row(name: str, record: Record) -> list[str]:
         pruned = record["results"].get("pruned")
@@ -79,7 +86,7 @@ def runs_table(records: dict[str, Record]) -> str:
             f"[{name}](../metrics/paper/{name}.json)",
             f"{epochs(record):,}",
             f"{minutes_by_stage(record)[-1]:.0f}",
-            "; ".join(f"{machine['name']}, {machine['threads']} thread(s)" for machine in record["processors"]),
+            processors(record),
             outcome(record),
             f"{pruned['nll_change']:+.4f}" if pruned else "not run",
         ]
