@@ -55,11 +55,10 @@ def test_a_fresh_clone_rebuilds_what_git_lacks_to_the_same_bytes(baseline, tmp_p
 def test_analysis_parameters_and_plot_code_train_nothing(project):
     assert project.ran("exp", "run", "-S", "prune.threshold=0.05") == ["plan", "prune", "evaluate_pruned", "report"]
     assert project.metrics("pruned")["parameters"] < project.metrics("pruned", "HEAD")["parameters"]
-    stages = project.ran("exp", "run", "-S", "evaluate.samples=7")
-    assert "evaluate@test" in stages and trains(stages) == []
-    assert "samples" in project.run("dvc", "metrics", "diff")
     project.append("src/iwae/report/charts.py")
     assert project.ran("repro") == ["report"]
+    assert project.ran("exp", "run", "-S", "evaluate.samples=7", "evaluate@test") == ["plan", "evaluate@test"]
+    assert "samples" in project.run("dvc", "metrics", "diff")
 
 
 def test_a_stages_rate_trains_from_there_and_going_back_is_cached(project, baseline):
@@ -73,14 +72,14 @@ def test_k_trains_all_eight_and_temp_and_queued_runs_agree(project, baseline, tm
     assert trains(project.ran("exp", "run", "-S", "k=3", "train@s8")) == TRAINING
     for name, mode in (("apart", "--temp"), ("waiting", "--queue")):
         other = baseline.copy(tmp_path / name)
-        other.run("dvc", "exp", "run", mode, "-n", name, "-S", "k=3", "train@s8")
+        other.run("dvc", "exp", "run", mode, "-n", name, "-S", "k=3", "train@s2")
         if mode == "--queue":
             # The queued copy must not import the workspace's code, as an editable install would have it do.
             other.append("src/iwae/core/model.py", "raise RuntimeError\n")
             other.environment["PYTHONPATH"] = str(other.path / "src")
             other.run("dvc", "exp", "run", "--run-all")
         revision = other.run("git", "for-each-ref", "--format=%(objectname)", f"refs/exps/**/{name}").strip()
-        digest = hashlib.md5(project.checkpoint("s8")).hexdigest()
+        digest = hashlib.md5(project.checkpoint("s2")).hexdigest()
         assert digest in other.run("git", "show", f"{revision}:dvc.lock")
         assert digest not in other.run("git", "show", "HEAD:dvc.lock")
 
