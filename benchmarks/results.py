@@ -72,7 +72,7 @@ def paper_table(records: dict[str, Record]) -> str:
     return table(["Layers", "Objective", "k", *DATASETS.values()], rows)
 
 
-def processors(record: dict[str, Any]) -> str:
+def processors(record: Record) -> str:
     threads: dict[str, list[str]] = {}
     for machine in record["processors"]:
         threads.setdefault(machine["name"], []).append(str(machine["threads"]))
