@@ -9,7 +9,7 @@ import pytest
 import iwae
 from iwae.cli.analysis import Study
 from iwae.core.run import Position, Run
-from iwae.report import exports
+from iwae.report import charts, exports
 from iwae.report.page import draw_figures, render_page
 from iwae.report.published import published_result
 from iwae.training.recipes import resolve_settings
@@ -41,6 +41,15 @@ def test_a_table_gets_no_image_grid_and_its_text_stays_text():
     page, _ = page_of(run, data)
     assert MARKUP not in page and "&lt;b&gt;$x^$ &amp; y&lt;/b&gt;" in page
     assert "Each column&#39;s distribution" in page and "100 draws" not in page
+
+
+@pytest.mark.parametrize(("stage_epochs", "names"), [([10, 20], ["s1", "s2"]), ([0, 5], []), ([], [])])
+def test_a_curve_shows_every_epoch_and_only_stages_that_account_for_them(stage_epochs, names):
+    history = [{"epoch": epoch, "train_nll": 100 / epoch} for epoch in range(1, 31)]
+    axes = charts.curves(history, {"train_nll": "training"}, "NLL", stage_epochs)
+    first, last = axes.get_xlim()
+    assert first < 1 and last > 30
+    assert [text.get_text() for text in axes.texts] == names
 
 
 def full_run(mnist, layers=1, **settings):

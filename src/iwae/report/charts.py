@@ -17,6 +17,8 @@ History = Sequence[Mapping[str, float]]
 
 def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epochs: Sequence[int] = ()) -> Any:
     """`series` maps columns of the history to their labels. Alternate stages are shaded."""
+    if sum(stage_epochs) < len(history):  # the run began from a trained checkpoint, so these stages are only its end
+        stage_epochs = ()
     axes = new_axes("epoch", ylabel)
     for column, label in series.items():
         rows = [row for row in history if column in row]
