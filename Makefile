@@ -11,9 +11,8 @@ repro: setup
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2
 
-# Three workers keep two cores busy: these tests often wait for pip, DVC or Slurm.
 test-slow: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 3 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadgroup
 
 test-all: test test-slow
 
