@@ -25,5 +25,5 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) "$(TORCH)" --editable ".[dev]"
 	touch $@

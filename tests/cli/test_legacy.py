@@ -1,6 +1,7 @@
 import ast
 import pickle
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 import iwae
 from iwae.core.run import Run
 from iwae.training.optimizers import hyperparameters, prepare_state
+from iwae.training.presets import PRESETS
 from iwae.training.recipes import resolve_settings
 from iwae.training.reference import ReferenceBackend
 from tests.core.test_authors_numbers import Reference
@@ -101,7 +103,8 @@ def test_it_goes_on_from_their_file_and_writes_what_their_scripts_read(command):
 
 
 @pytest.mark.slow
-def test_a_change_of_objective_starts_from_stage_8(command):
+def test_a_change_of_objective_starts_from_stage_8(command, monkeypatch):
+    monkeypatch.setitem(PRESETS, "smoke", replace(PRESETS["smoke"], examples=400))  # scoring would take a minute
     first = command("legacy", "--preset", "smoke", "--json")
     second = command("legacy", "-e", "vae_to_iwae", "--preset", "smoke", "--json")
     assert (first["folder"], second["folder"]) == ("MNISTl1vaek1", "vae_to_iwae")

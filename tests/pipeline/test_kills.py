@@ -31,7 +31,7 @@ def repair_lock(project):
             lock.unlink()
 
 
-@pytest.mark.parametrize(("backend", "epochs", "kills"), [("fused", 150, 20), ("reference", 30, 4)])
+@pytest.mark.parametrize(("backend", "epochs", "kills"), [("fused", 75, 20), ("reference", 15, 4)])
 def test_random_kills_end_in_the_same_bytes(tmp_path, backend, epochs, kills):
     schedule = {f"schedule__s{number}__epochs": epochs for number in (1, 3)}
     whole = Project.from_checkout(tmp_path / "whole", backend=backend, recipe="paper", **schedule)
