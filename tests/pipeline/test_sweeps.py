@@ -88,5 +88,5 @@ def test_a_slurm_job_that_is_killed_requeues_and_ends_in_the_same_bytes(tmp_path
     locks = "".join(project.run("git", "show", f"{commit}:dvc.lock") for commit in experiments(project))
     for seed in (0, 1):
         whole.set(seed=seed)
-        whole.run("dvc", "repro", "train@s4")  # a checkpoint holds all that the later stages start from
-        assert hashlib.md5(whole.checkpoint("s4")).hexdigest() in locks
+        whole.run("dvc", "repro", "train@s8")
+        assert hashlib.md5(whole.checkpoint("s8")).hexdigest() in locks
