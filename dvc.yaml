@@ -1,16 +1,17 @@
 # Each stage lists its script, the code that it imports, and the files that it reads. A test holds the list true.
 # Only `plan` reads params.yaml, so a changed parameter reruns just the stages whose effective settings change.
 
-vars:
-  - python: PATH="$DVC_ROOT/.venv/bin:$PATH" python
+vars: # env, because DVC runs commands in the login shell, which may be tcsh
+  - python: env PATH="$DVC_ROOT/.venv/bin:$PATH" python
 
 stages:
   plan:
     desc: Check the parameters, and write each stage's effective settings
     cmd: ${python} -m stages.plan
     deps:
-      [stages/plan.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       stages/parameters.py, src/iwae/sources/options.py, src/iwae/training,
+      [stages/plan.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base, src/iwae/data,
+       src/iwae/models, src/iwae/objectives.py, src/iwae/training, src/iwae/pipeline/own_code.py,
+       src/iwae/pipeline/parameters.py, src/iwae/pipeline/plan.py,
        "${network.code}"]
     params:
       - params.yaml:
@@ -21,8 +22,9 @@ stages:
     desc: Read and split the data
     cmd: ${python} -m stages.prepare
     deps:
-      [stages/prepare.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/sources,
+      [stages/prepare.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/datafile.py, src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py,
+       src/iwae/data/support.py,
        data/plan/prepare.json, data/mnist, "${data.path}"]
     outs:
       - data/prepared.safetensors
@@ -31,7 +33,9 @@ stages:
     desc: Build the untrained model
     cmd: ${python} -m stages.init
     deps:
-      [stages/init.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
+      [stages/init.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/models,
        data/prepared.safetensors, data/plan/network.json, data/plan/init.json]
     outs:
       - data/checkpoints/s0.safetensors
@@ -42,8 +46,10 @@ stages:
       desc: Train one stage, from the checkpoint of the one before
       cmd: ${python} -m stages.train ${key} ${item}
       deps:
-        [stages/train.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-         src/iwae/training, src/iwae/kernels/common, src/iwae/kernels/train,
+        [stages/train.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
+         src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+         src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/kernels/common, src/iwae/kernels/train,
+         src/iwae/models, src/iwae/objectives.py, src/iwae/training,
          data/prepared.safetensors, data/plan/network.json, "data/plan/${key}.json",
          "data/checkpoints/${item}.safetensors"]
       outs:
@@ -57,8 +63,10 @@ stages:
       desc: Estimate the NLL of one split
       cmd: ${python} -m stages.evaluate ${item}
       deps:
-        [stages/evaluate.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-         src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+        [stages/evaluate.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
+         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
+         src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
          data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/checkpoints/s8.safetensors]
       outs:
         - data/results/${item}.safetensors
@@ -71,8 +79,10 @@ stages:
     desc: Measure which latent units are active
     cmd: ${python} -m stages.activity
     deps:
-      [stages/activity.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/evaluation/activity.py,
+      [stages/activity.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models,
        data/prepared.safetensors, data/plan/network.json, data/plan/activity.json, data/checkpoints/s8.safetensors]
     outs:
       - data/results/activity.safetensors
@@ -83,8 +93,10 @@ stages:
     desc: Remove the inactive units
     cmd: ${python} -m stages.prune
     deps:
-      [stages/prune.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/evaluation/activity.py, src/iwae/evaluation/pruning.py, src/iwae/evaluation/wiring.py,
+      [stages/prune.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models,
        data/prepared.safetensors, data/plan/network.json, data/plan/prune.json, data/checkpoints/s8.safetensors,
        data/results/activity.safetensors]
     outs:
@@ -95,8 +107,10 @@ stages:
     desc: Estimate the pruned model's NLL, with paired noise
     cmd: ${python} -m stages.evaluate_pruned
     deps:
-      [stages/evaluate_pruned.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       stages/evaluate.py, src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+      [stages/evaluate_pruned.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
+       src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
+       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
        data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json,
        data/checkpoints/pruned.safetensors, data/results/pruning.json, data/results/test.safetensors]
     metrics:
@@ -106,8 +120,10 @@ stages:
     desc: Annealed importance sampling (off by default)
     cmd: ${python} -m stages.ais
     deps:
-      [stages/ais.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+      [stages/ais.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models,
        data/prepared.safetensors, data/plan/network.json, data/plan/ais.json, data/checkpoints/s8.safetensors]
     outs:
       - data/results/ais
@@ -118,8 +134,10 @@ stages:
     desc: Two-sided bounds on simulated data (off by default)
     cmd: ${python} -m stages.bdmc
     deps:
-      [stages/bdmc.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+      [stages/bdmc.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models,
        data/prepared.safetensors, data/plan/network.json, data/plan/bdmc.json, data/checkpoints/s8.safetensors]
     metrics:
       - metrics/bdmc.json: {cache: false}
@@ -128,8 +146,10 @@ stages:
     desc: Split the inference gap (off by default)
     cmd: ${python} -m stages.gap
     deps:
-      [stages/gap.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
+      [stages/gap.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models,
        data/prepared.safetensors, data/plan/network.json, data/plan/gap.json, data/checkpoints/s8.safetensors,
        data/results/ais]
     metrics:
@@ -139,10 +159,12 @@ stages:
     desc: The NLL against the units kept (off by default)
     cmd: ${python} -m stages.units_curve
     deps:
-      [stages/units_curve.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate,
-       data/prepared.safetensors, data/plan/network.json, data/plan/units_curve.json,
-       data/checkpoints/s8.safetensors, data/results/activity.safetensors]
+      [stages/units_curve.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
+       src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
+       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+       data/prepared.safetensors, data/plan/network.json, data/plan/units_curve.json, data/checkpoints/s8.safetensors,
+       data/results/activity.safetensors]
     metrics:
       - metrics/units_curve.json: {cache: false}
 
@@ -150,8 +172,9 @@ stages:
     desc: A linear probe on the codes, where there are labels
     cmd: ${python} -m stages.probe
     deps:
-      [stages/probe.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/evaluation/probe.py,
+      [stages/probe.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation/probe.py, src/iwae/models,
        data/prepared.safetensors, data/plan/network.json, data/plan/probe.json, data/checkpoints/s8.safetensors]
     metrics:
       - metrics/probe.json: {cache: false}
@@ -160,9 +183,10 @@ stages:
     desc: Write each example's log-likelihood and code as CSV
     cmd: ${python} -m stages.export
     deps:
-      [stages/export.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       stages/evaluate.py, src/iwae/report/exports.py, src/iwae/evaluation, src/iwae/kernels/common,
-       src/iwae/kernels/evaluate,
+      [stages/export.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/report/exports.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/export.json, data/checkpoints/s8.safetensors,
        data/results/test.safetensors, data/results/train.safetensors]
     outs:
@@ -172,8 +196,11 @@ stages:
     desc: Draw the figures and write the report
     cmd: ${python} -m stages.report
     deps:
-      [stages/report.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-       src/iwae/report, src/iwae/evaluation, src/iwae/training,
+      [stages/report.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation/activity.py,
+       src/iwae/evaluation/estimate.py, src/iwae/evaluation/weights.py, src/iwae/kernels/common/build.py,
+       src/iwae/kernels/common/choice.py, src/iwae/models, src/iwae/objectives.py, src/iwae/report, src/iwae/training,
        data/prepared.safetensors, data/plan/network.json, data/plan/report.json, data/checkpoints/s8.safetensors,
        data/results/test.safetensors, data/results/train.safetensors, data/results/activity.safetensors,
        metrics/pruned.json, metrics/ais.json, metrics/bdmc.json, metrics/gap.json, metrics/units_curve.json,
@@ -189,8 +216,10 @@ stages:
       desc: Go on from stage 8 with another objective
       cmd: ${python} -m stages.continue_training ${item}
       deps:
-        [stages/continue_training.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-         stages/train.py, src/iwae/training, src/iwae/kernels/common, src/iwae/kernels/train,
+        [stages/continue_training.py, stages/__init__.py, stages/common, stages/train.py, src/iwae/__init__.py,
+         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/kernels/common,
+         src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/training,
          data/prepared.safetensors, data/plan/network.json, "data/plan/continue_${item}.json",
          data/checkpoints/s8.safetensors]
       outs:
@@ -204,9 +233,11 @@ stages:
       desc: Repeat the analysis after the change of objective
       cmd: ${python} -m stages.continue_analysis ${item}
       deps:
-        [stages/continue_analysis.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-         stages/evaluate.py, stages/activity.py, stages/prune.py, stages/evaluate_pruned.py, src/iwae/evaluation,
-         src/iwae/kernels/common, src/iwae/kernels/evaluate,
+        [stages/continue_analysis.py, stages/__init__.py, stages/activity.py, stages/common, stages/evaluate.py,
+         stages/evaluate_pruned.py, stages/prune.py, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
+         src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+         src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+         src/iwae/kernels/evaluate, src/iwae/models,
          data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/plan/activity.json,
          data/plan/prune.json, "data/checkpoints/continue_${item}.safetensors"]
       outs:
@@ -227,8 +258,12 @@ stages:
       desc: The figures and the report after the change of objective
       cmd: ${python} -m stages.continue_report ${item}
       deps:
-        [stages/continue_report.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/core,
-         stages/report.py, src/iwae/report, src/iwae/evaluation, src/iwae/training,
+        [stages/continue_report.py, stages/__init__.py, stages/common, stages/report.py, src/iwae/__init__.py,
+         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation/activity.py,
+         src/iwae/evaluation/estimate.py, src/iwae/evaluation/weights.py, src/iwae/kernels/common/build.py,
+         src/iwae/kernels/common/choice.py, src/iwae/models, src/iwae/objectives.py, src/iwae/report,
+         src/iwae/training,
          data/prepared.safetensors, data/plan/network.json, data/plan/report.json, data/plan/s8.json,
          "data/checkpoints/continue_${item}.safetensors", "data/results/continue_${item}",
          "metrics/continue_${item}/pruned.json"]

@@ -2,32 +2,37 @@
 # null takes the preset's or the recipe's value. docs/parameters.md describes every key.
 
 k: 1                # samples per example in training
-objective: iwae     # vae, iwae, dreg, stl, miwae, ciwae, piwae, renyi
+objective: iwae     # vae, iwae, dreg, stl, miwae, ciwae, piwae, renyi, or module:function
 layers: 1           # stochastic layers: 1 or 2, or more with `latent`
 dataset: mnist      # mnist, omniglot, mnist_fixed, fashion_mnist
 preset: quick       # quick (not the paper's result), paper, smoke
 recipe: released    # released (the authors' program), paper (the paper's text), fast
 seed: 0
 backend: auto       # auto, fused, reference
-device: cpu         # cpu, cuda, auto
+device: cpu         # cpu, cuda, mps, auto
 continue_with: []   # [iwae] or [vae]: change the objective after stage 8
 
 resample: null      # backward through this many of the k samples
 groups: null        # miwae, piwae
 beta: null          # ciwae
 alpha: null         # renyi
+kl_weight: null     # a number, or [[step, weight], ...]
+free_bits: null     # nats for each unit
+hide_cells: null    # the largest share of a row to hide and fill in training
 
+prior: null         # normal, mixture, vamp, flow, or module:Class
+posterior: null     # normal, flow
 latent: null        # units in each stochastic layer, such as [100, 50]
 hidden: null        # hidden widths, such as [200, 200]
 network:
-  kind: mlp         # mlp, conv
+  kind: mlp         # mlp, conv, resnet, ladder, or module:Class
   encoder: null     # your own, such as example:Encoder
   decoder: null
-  code: networks    # the file or folder that holds them
+  code: networks    # the file or folder that holds your own code
 
 data:
   path: data/builtin.txt  # your own file or folder; git ignores data/own/
-  likelihood: null  # bernoulli, gaussian, discretised, negative_binomial
+  likelihood: null  # bernoulli, gaussian, discretised, negative_binomial, or module:Class
   id_column: null
   label_column: null
   split_column: null
@@ -43,9 +48,15 @@ data:
 
 batch_size: null
 shuffle: null
-optimizer: null     # released_adam, adam, soap, sgd, rmsprop
+drop_last: null
+optimizer: null     # released_adam, adam, adamw, soap, sgd, rmsprop, or module:function
 momentum: null
 weight_decay: null
+clip_norm: null
+clip_spikes: null   # times the usual norm of the gradient
+warmup_steps: null
+average: null       # the decay of a moving average of the weights
+precision: null     # float32, bf16
 lr: null            # for all stages
 scheduler: null     # constant, cosine, milestones such as 200-400
 schedule:

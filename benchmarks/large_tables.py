@@ -38,7 +38,7 @@ def peak_bytes() -> int:
 
 
 def measure(path: Path, untidy: bool) -> tuple[float, int, int]:
-    from iwae.sources.load import load_dataset
+    from iwae.data.readers.load import load_dataset
 
     logging.getLogger("iwae").setLevel(logging.WARNING)
     start_up, started = peak_bytes(), time.process_time()

@@ -17,11 +17,11 @@ import torch
 from ruamel.yaml import YAML
 
 import iwae
-from iwae.core.files import read_json, write_bytes, write_json
-from iwae.core.run import Run
-from iwae.harness.machine import processor_name
-from iwae.project.tools import DVC, environment, run
-from iwae.sweeps.grid import parse_axes, with_overrides
+from iwae.base.files import read_json, write_bytes, write_json
+from iwae.extras.machine import processor_name
+from iwae.models.run import Run
+from iwae.pipeline.sweeps.grid import parse_axes, with_overrides
+from iwae.pipeline.tools import DVC, environment, run
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGES = [f"s{number}" for number in range(1, 9)]

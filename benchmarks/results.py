@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from iwae.core.files import read_json, write_bytes, write_text
+from iwae.base.files import read_json, write_bytes, write_text
 from iwae.report import drawing
 from iwae.report.published import SAMPLES, SIZES, TEST_NLL
 

@@ -10,10 +10,10 @@ import torch
 from timing import print_header, print_row
 
 import iwae
-from iwae.core.files import write_bytes
+from iwae.base.files import write_bytes
 from iwae.report import drawing
-from iwae.training.objectives import surrogate
 from iwae.training.recipes import resolve_settings
+from iwae.training.surrogate import surrogate
 
 KS, DRAWS, IMAGES = (1, 4, 16, 64, 256, 1024), 500, 4
 

@@ -8,7 +8,7 @@ import time
 import torch
 
 import iwae
-from iwae.harness.machine import processor_name
+from iwae.extras.machine import processor_name
 
 BATCH = 20
 logging.getLogger("iwae").setLevel(logging.ERROR)

@@ -2,31 +2,31 @@
 
 from typing import Any
 
+from iwae.base.files import write_json
 from stages.common.branch import MAIN
 from stages.common.optional import Settings, run_if_on
-from stages.common.runner import Stage, run_stage
+from stages.common.runner import Stage, plan, run_stage
 
 
-def analyse(settings: Settings) -> dict[str, Any]:
+def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
     from iwae.evaluation.annealing import STEPS, ais
     from iwae.evaluation.comparison import compare
     from iwae.evaluation.estimate import rounded
-    from iwae.evaluation.likelihood import Scoring
-    from stages.common.loading import load_inputs
+    from stages.studies import studying
 
-    run, data = load_inputs(MAIN.trained, settings["device"])
-    examples, steps = data.test[: settings["examples"]], settings["steps"] or STEPS
-    annealed = ais(run.model, examples, steps=steps, seed=settings["seed"])
-    weighted = Scoring(run.model, examples, settings["samples"], settings["seed"], settings["backend"]).run()
+    steps = settings["steps"] or STEPS
+    with studying(stage, MAIN.trained, settings) as study:
+        annealed = ais(study.run.model, study.split("test")[: study.examples], steps=steps, seed=study.seed)
+        weighted = study.test
     max(annealed, weighted, key=lambda estimate: estimate.mean).save(MAIN.results / "ais/best.safetensors")
     change = compare(weighted, annealed)
     figures = {"importance_nll": -weighted.mean, "nll_change": change.nll_change, "nll_change_stderr": change.stderr}
-    return annealed.metrics() | rounded(figures) | {"steps": steps, "epochs": run.epoch}
+    return annealed.metrics() | rounded(figures) | {"steps": steps, "epochs": study.run.epoch}
 
 
 def main(stage: Stage) -> None:
-    (MAIN.results / "ais").mkdir(parents=True, exist_ok=True)
-    run_if_on("ais", analyse)
+    write_json(MAIN.results / "ais/settings.json", plan("ais"))  # DVC warns of an empty folder
+    run_if_on(stage, analyse)
 
 
 if __name__ == "__main__":

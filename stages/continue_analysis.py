@@ -12,8 +12,8 @@ def main(stage: Stage) -> None:
     branch = Branch.continued(*stage.arguments)
     evaluate_split(stage, branch, "test")
     evaluate_split(stage, branch, "train")
-    measure_activity(branch)
-    prune_model(branch)
+    measure_activity(stage, branch)
+    prune_model(stage, branch)
     evaluate_pruned(stage, branch)
 
 

@@ -3,19 +3,18 @@
 from iwae.evaluation.estimate import Estimate
 from iwae.report.exports import write_codes, write_log_likelihoods
 from stages.common.branch import MAIN
-from stages.common.loading import load_inputs
 from stages.common.runner import Stage, plan, run_stage
-from stages.evaluate import score
+from stages.studies import studying
 
 
 def main(stage: Stage) -> None:
     settings = plan("export")
-    run, data = load_inputs(MAIN.trained, settings["device"])
-    splits = data.splits() if settings["all"] else {"test": data.test[: settings["examples"]]}
     estimates = {name: Estimate.load(MAIN.results / f"{name}.safetensors") for name in ("test", "train")}
-    for name, split in splits.items():
-        if name not in estimates or len(estimates[name].per_example) < len(split):
-            estimates[name] = score(stage, MAIN, name, run, split, settings)
+    with studying(stage, MAIN.trained, settings | ({"examples": None} if settings["all"] else {})) as study:
+        run, splits = study.run, study.splits if settings["all"] else {"test": study.split("test")[: study.examples]}
+        for name, split in splits.items():
+            if name not in estimates or len(estimates[name].per_example) < len(split):
+                estimates[name] = study.score(name)
     write_log_likelihoods("metrics/exports/log_likelihoods.csv", splits, [estimates[name] for name in splits])
     write_codes("metrics/exports/codes.csv", splits, run.model, settings["seed"])
 

@@ -7,18 +7,22 @@ from stages.common.optional import Settings, run_if_on
 from stages.common.runner import Stage, run_stage
 
 
-def analyse(settings: Settings) -> dict[str, Any]:
+def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
     from iwae.evaluation.estimate import Estimate
     from iwae.evaluation.gap import STEPS, inference_gap
-    from stages.common.loading import load_inputs
+    from iwae.evaluation.target import annealing_obstacle
+    from stages.studies import studying
 
-    run, data = load_inputs(MAIN.trained, settings["device"])
-    examples, log_p = data.test[: settings["examples"]], Estimate.load(MAIN.results / "ais/best.safetensors")
-    return inference_gap(run.model, examples, log_p, steps=settings["steps"] or STEPS, seed=settings["seed"]).metrics()
+    with studying(stage, MAIN.trained, settings) as study:
+        model, examples = study.run.model, study.split("test")[: study.examples]
+        if obstacle := annealing_obstacle(model, examples):
+            return {"not_run": obstacle}
+        log_p = Estimate.load(MAIN.results / "ais/best.safetensors")
+        return inference_gap(model, examples, log_p, steps=settings["steps"] or STEPS, seed=study.seed).metrics()
 
 
 def main(stage: Stage) -> None:
-    run_if_on("gap", analyse)
+    run_if_on(stage, analyse)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from iwae.core.datafile import save_data
-from iwae.core.errors import IwaeError
-from iwae.core.progress import log
-from iwae.sources.load import load_dataset
+from iwae.base.errors import IwaeError
+from iwae.base.progress import log
+from iwae.data.datafile import save_data
+from iwae.data.readers.load import load_dataset
 from stages.common.branch import PREPARED
 from stages.common.runner import Stage, plan, run_stage
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from iwae.core.progress import log
+from iwae.base.progress import log
 from stages.common.branch import MAIN
 from stages.common.optional import Settings, run_if_on
 from stages.common.runner import Stage, run_stage
 
 
-def analyse(settings: Settings) -> dict[str, Any]:
+def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
     from iwae.evaluation.probe import NoClasses, linear_probe
     from stages.common.loading import load_inputs
 
@@ -21,7 +21,7 @@ def analyse(settings: Settings) -> dict[str, Any]:
 
 
 def main(stage: Stage) -> None:
-    run_if_on("probe", analyse)
+    run_if_on(stage, analyse)
 
 
 if __name__ == "__main__":

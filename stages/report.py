@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from iwae.core.files import read_json, write_bytes, write_text
-from iwae.core.progress import log
+from iwae.base.files import read_json, write_bytes, write_text
+from iwae.base.progress import log
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.estimate import Estimate
 from iwae.report.page import Findings, draw_figures, render_page
@@ -18,10 +18,11 @@ def write_report(branch: Branch, metric_names: Sequence[str], before: dict[str, 
     settings = plan("report")
     run, data = load_inputs(branch.trained)
     release_scores(branch.trained)
+    release_scores(branch.pruned)
     stage_epochs = settings["epochs"] + settings["epochs"][-1:] * (before is not None)
     findings = Findings(
         run,
-        data.test,
+        data,
         estimates={name: Estimate.load(branch.results / f"{name}.safetensors") for name in ("test", "train")},
         activity=Activity.load(branch.results / "activity.safetensors"),
         metrics={name: read_json(branch.metrics / f"{name}.json") for name in metric_names},

@@ -4,21 +4,18 @@ import csv
 import io
 from pathlib import Path
 
-from iwae.core import checkpoint
-from iwae.core.errors import IwaeError
-from iwae.core.files import write_text
-from iwae.core.progress import log
-from iwae.core.run import Run
+from iwae.base.files import write_text
+from iwae.models import checkpoint
+from iwae.models.run import Run
 from iwae.training import recipes
-from iwae.training.backends import choose_training_backend
 from iwae.training.course import Course
-from iwae.training.feeds import Loading, make_feed
-from iwae.training.hooks import SaveForResume, ShowProgress
-from iwae.training.loop import train
-from iwae.training.monitor import EpochMonitor
+from iwae.training.hooks import ShowProgress
+from iwae.training.loop import Training
+from iwae.training.resuming import Resume
 from iwae.training.settings import Settings
+from iwae.training.verdict import Verdict
 from stages.common.branch import checkpoint_path
-from stages.common.loading import load_inputs
+from stages.common.loading import import_own_code, load_inputs
 from stages.common.resume import SAVE_SECONDS, release, resume_file
 from stages.common.runner import Stage, plan, run_stage
 
@@ -27,27 +24,15 @@ def train_stage(stage: Stage, name: str, previous: str, curve: Path) -> None:
     planned = plan(name)
     run, data = load_inputs(checkpoint_path(previous), planned["device"])
     release(checkpoint_path(previous))
-    settings = Settings(**planned["settings"])
-    stages = [recipes.Stage(planned["epochs"], planned["lr"])]
-    course = Course(stages, settings, run.epoch, planned["scheduler"], span=range(planned.get("span", 0)))
-    feed = make_feed(data.train, run.model, settings, Loading())
-    backend = choose_training_backend(planned["backend"], run.model, feed, settings)
-
-    saver = SaveForResume(resume_file(stage.key(backend)), SAVE_SECONDS)
-    _resume(run, Path(saver.path))
-    train(run, feed, course, EpochMonitor(run.model, data, settings.batch_size), backend, [saver, ShowProgress(name)])
-    saver.save(run)
+    import_own_code(planned)
+    stages, settings = [recipes.Stage(planned["epochs"], planned["lr"])], Settings(**planned["settings"]).imported()
+    span = range(planned.get("span", 0))
+    course = Course(stages, settings, run.epoch, planned["scheduler"], span, planned.get("nominal"))
+    training = Training(run, data, course, planned["backend"])
+    hooks = [ShowProgress(name), *[Verdict(data)] * (name == "s8" or previous == "s8")]
+    training.train(hooks, Resume(resume_file(stage.key(training.backend)), SAVE_SECONDS))
     checkpoint.save(run, checkpoint_path(name))
     _write_curve(curve, run, course.epochs)
-
-
-def _resume(run: Run, path: Path) -> None:
-    if path.exists():
-        try:
-            run.resume_from(checkpoint.load(path, run.model))
-        except IwaeError as error:
-            raise IwaeError(f"{error} Deleting this resume file restarts only the present stage.") from None
-        log.info(f"Resuming at step {run.step:,}, after {run.epoch:,} finished epochs.")
 
 
 def _write_curve(path: Path, run: Run, epochs: range) -> None:

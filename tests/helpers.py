@@ -9,7 +9,7 @@ from torch.distributions import MultivariateNormal
 from torch.utils.data import TensorDataset
 
 import iwae
-from iwae.core.likelihoods import Gaussian
+from iwae.models.likelihoods import Gaussian
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests/fixtures"

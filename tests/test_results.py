@@ -69,10 +69,12 @@ def test_a_stopped_run_ends_in_the_same_bytes_in_its_clone_and_in_another_checko
     assert ended["seconds"]["train@s2"] > stopped["seconds"]["train@s2"]
 
 
-def test_the_released_run_follows_the_authors_curve():
-    stages = results.read_records()["l1_vae_k1"]["stages"]
-    ours = [stages[f"train@s{number}"]["test_nll"] for number in (2, 3, 4)]
-    assert ours == pytest.approx([106.5, 98.9, 94.8], abs=0.6)
+def test_the_released_recipe_follows_the_authors_curve(mnist):
+    """Their program gives these -L_50 after stages 1 and 2."""
+    run, ours = iwae.Run(iwae.mlp(mnist)), []
+    for stage in iwae.paper_schedule()[:2]:
+        ours.append(-iwae.log_likelihood(iwae.fit(run, mnist, schedule=[stage]).model, mnist.test, 50).mean)
+    assert ours == pytest.approx([126.3, 106.5], rel=0.015)
 
 
 @pytest.mark.parametrize("name", ["fast_seed0", "l1_vae_k1", "l1_iwae_k5"])

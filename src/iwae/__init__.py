@@ -1,17 +1,6 @@
-"""Importance-weighted autoencoders. The public names are listed in `iwae.exports` and load on first use."""
+"""Importance-weighted autoencoders. The public names are listed in `__init__.pyi`, and load on first use."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-
-def __getattr__(name: str) -> Any:
-    exports = import_module("iwae.exports").EXPORTS
-    if name == "__all__":
-        return sorted(exports)
-    if name not in exports:
-        raise AttributeError(f"module 'iwae' has no attribute {name!r}")
-    return getattr(import_module(exports[name]), name)
-
-
-def __dir__() -> list[str]:
-    return __getattr__("__all__")
+__version__ = "0.2.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,14 +1,12 @@
 """A stage's declared inputs, and their fingerprints."""
 
-import hashlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from iwae.core.errors import IwaeError
+from iwae.base.errors import IwaeError
 
 
 def read_yaml(path: Path) -> Any:
@@ -33,18 +31,3 @@ def declared_inputs(stage: str, item: str | None) -> list[Path]:
 
     paths = [re.sub(r"\$\{(.+?)\}", value, path) for path in definition["deps"]]
     return [Path(path) for path in paths + ["params.yaml"] * ("params" in definition)]
-
-
-def files_in(path: Path) -> Iterator[Path]:
-    if path.is_dir():
-        yield from sorted(file for file in path.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
-    elif path.exists():
-        yield path
-
-
-def fingerprint(path: Path) -> str:
-    digest = hashlib.sha256()
-    for file in files_in(path):
-        with file.open("rb") as content:
-            digest.update(f"{file.relative_to(path)}\0".encode() + hashlib.file_digest(content, "sha256").digest())
-    return digest.hexdigest()

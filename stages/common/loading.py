@@ -1,27 +1,36 @@
-"""Loading the prepared data and a checkpoint, whoever's networks it holds."""
+"""Loading the prepared data and a checkpoint, whoever's code it needs."""
 
 import sys
 from pathlib import Path
+from typing import Any
 
-from iwae.core import checkpoint
-from iwae.core.architectures import by_import_path
-from iwae.core.data import Data
-from iwae.core.datafile import load_data
-from iwae.core.model import Model
-from iwae.core.run import Run
+from iwae.base.devices import resolve_device
+from iwae.base.import_paths import import_by_path
+from iwae.data.datafile import load_data
+from iwae.data.splits import Data
+from iwae.models import checkpoint
+from iwae.models.run import Run
 from stages.common.branch import PREPARED
 from stages.common.runner import plan
 
 
-def own_model(data: Data, seed: int = 0) -> Model | None:
-    if not (network := plan("network")):
-        return None
-    sys.path.append(network["folder"])
-    return by_import_path(data, network["encoder"], network["decoder"], network["latent"], seed)
+def own_paths() -> dict[str, str]:
+    network = plan("network")
+    import_own_code(network)
+    return network.get("paths", {})
+
+
+def import_own_code(settings: dict[str, Any]) -> None:
+    sys.path += [settings["folder"]] if "folder" in settings else []
+
+
+def prepared_data() -> Data:
+    data, paths = load_data(PREPARED), own_paths()
+    own = import_by_path(paths["likelihood"]) if "likelihood" in paths else None
+    return Data(data.train, data.validation, data.test, likelihood=own)
 
 
 def load_inputs(path: Path, device: str = "cpu") -> tuple[Run, Data]:
-    data = load_data(PREPARED)
-    run = checkpoint.load(path, own_model(data))
-    run.model.to(device)
-    return run, data
+    run = checkpoint.load_named(path, own_paths())
+    run.model.to(resolve_device(device))
+    return run, prepared_data()

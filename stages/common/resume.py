@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from stages.common.inputs import fingerprint
+from iwae.base.fingerprints import fingerprint
 
 SAVE_SECONDS = float(os.environ.get("IWAE_SAVE_SECONDS") or 20)
-FINISHED = ".finished"
-ABANDONED_SECONDS = {"*.tmp": 3600, "*.safetensors": 90 * 86400, f"*{FINISHED}": 90 * 86400}
+SCORES = ".scores"
+ABANDONED_SECONDS = {"*.tmp": 3600, "*.safetensors": 90 * 86400, f"*{SCORES}": 90 * 86400}
 
 
 def resume_folder() -> Path:
@@ -22,17 +22,17 @@ def resume_file(key: str) -> Path:
     return resume_folder() / f"{key}.safetensors"
 
 
-def finished_score_file(key: str, trained: Path) -> Path:
+def scores_file(key: str, trained: Path) -> Path:
     """Its name says whose score it is, because experiments that run side by side share the folder."""
     return resume_folder() / f"{key}{_ending(trained)}"
 
 
 def _ending(trained: Path) -> str:
-    return f"-{fingerprint(trained)[:12]}{FINISHED}"
+    return f"-{fingerprint(trained)[:12]}{SCORES}"
 
 
 def release_scores(trained: Path) -> None:
-    """Deletes this model's finished evaluations. Only a report knows that DVC has recorded them all."""
+    """Deletes this model's evaluations. Only a report knows that DVC has recorded them all."""
     for path in resume_folder().glob(f"*{_ending(trained)}"):
         path.unlink(missing_ok=True)
 

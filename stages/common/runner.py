@@ -8,10 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from iwae.core.errors import IwaeError
-from iwae.core.files import read_json
+from iwae.base.errors import IwaeError
+from iwae.base.files import read_json
+from iwae.base.fingerprints import files_in, fingerprint
 from stages import STARTED
-from stages.common.inputs import declared_inputs, files_in, fingerprint
+from stages.common.inputs import declared_inputs
 
 
 class Stage:

@@ -10,13 +10,13 @@ import torch
 from PIL import Image
 
 import iwae
-from iwae.core.run import Run
+from iwae.models.run import Run
 from iwae.training.optimizers import hyperparameters, prepare_state
 from iwae.training.presets import PRESETS
 from iwae.training.recipes import resolve_settings
 from iwae.training.reference import ReferenceBackend
-from tests.core.test_authors_numbers import Reference
 from tests.helpers import FIXTURES, shared
+from tests.models.test_authors_numbers import Reference
 
 PICKLE = FIXTURES / "two_layers.pkl"
 

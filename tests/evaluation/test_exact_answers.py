@@ -103,3 +103,10 @@ def test_the_approximation_gap_of_a_correlated_posterior():
     precision = torch.eye(2) + weight.T @ weight / 0.7**2
     gap = iwae.inference_gap(model, x, iwae.ais(model, x, steps=100, chains=200, leapfrog=4), steps=400)
     assert gap.approximation == pytest.approx(float(precision.diag().log().sum() - precision.logdet()) / 2, abs=0.04)
+
+
+@pytest.mark.parametrize(("samples", "limit"), [(100, 0.5), (1000, 2 / 3), (5000, 0.7)])
+def test_the_limit_of_k_hat_follows_the_samples(samples, limit):
+    model, x, _ = linear_gaussian(error=-1.0, examples=200)
+    estimate = iwae.log_likelihood(model, x, samples)
+    assert 0 < estimate.unreliable_share == pytest.approx(float((estimate.pareto_k > limit).double().mean()))

@@ -45,8 +45,8 @@ def test_pruning_shrinks_the_model_and_hardly_moves_the_paired_nll(trained, mnis
 )
 def test_a_removed_unit_is_held_at_its_mean(digits, build, tmp_path):
     model, keep, mean = build(digits), torch.tensor([1, 0, 1, 1, 0, 0]).bool(), torch.arange(6.0)
-    small, h = keep_units(model, [keep], [mean]), torch.randn(3, 1, 6)
-    torch.testing.assert_close(small.decode(h[..., keep])[0], model.decode(torch.where(keep, h, mean))[0])
+    small, h = keep_units(model, [keep], [mean]), torch.randn(3, 6)
+    torch.testing.assert_close(small.decoders[0](h[:, keep])[0], model.decoders[0](torch.where(keep, h, mean))[0])
     torch.testing.assert_close(small.encode(digits.test), model.encode(digits.test)[:, keep])
     iwae.save(small, tmp_path / "small.safetensors")
     assert iwae.load(tmp_path / "small.safetensors", model).model.units == [[0, 2, 3]]

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -28,7 +29,8 @@ def test_without_a_compiler(digits, said, tmp_path, monkeypatch):
     with pytest.raises(iwae.IwaeError, match=r"no C\+\+ compiler"):
         iwae.fit(small_mlp(digits), digits, epochs=1, backend="fused")
     (tmp_path / "kernels").mkdir()
-    shutil.copy(built, tmp_path / "kernels")
+    for suffix in (".so", ".sha256"):
+        shutil.copy(Path(built).with_suffix(suffix), tmp_path / "kernels")
     assert iwae.fit(small_mlp(digits), digits, epochs=1, backend="fused").epoch == 1
 
 
@@ -40,10 +42,15 @@ def test_a_compiler_that_fails(digits, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_processes_that_start_together_build_once(tmp_path):
+def test_processes_that_start_together_build_once_and_a_truncated_library_is_rebuilt(tmp_path):
     command = [sys.executable, "-c", "from iwae.kernels.evaluate.binding import library; library()"]
     environment = os.environ | {"IWAE_CACHE_DIR": str(tmp_path)}
     processes = [subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) for _ in range(3)]
     output = "".join(process.communicate()[1] for process in processes)
     assert [process.returncode for process in processes] == [0, 0, 0], output
     assert (output.count("Compiling"), len(list(tmp_path.glob("kernels/*.so")))) == (1, 1)
+
+    (built,) = tmp_path.glob("kernels/*.so")
+    built.write_bytes(built.read_bytes()[:5000])
+    again = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (again.returncode, again.stderr.count("Compiling")) == (0, 1)

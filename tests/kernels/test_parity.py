@@ -12,12 +12,12 @@ import pytest
 import torch
 
 import iwae
-from iwae.core import streams
-from iwae.core.run import Run
+from iwae.base import streams
 from iwae.kernels.common.build import supported_instruction_sets
 from iwae.kernels.evaluate.binding import Evaluator
 from iwae.kernels.train.binding import EpochKeys, Trainer
 from iwae.kernels.train.pacing import Pacer
+from iwae.models.run import Run
 from iwae.training.optimizers import hyperparameters, prepare_state
 from iwae.training.recipes import resolve_settings
 from tests.helpers import OBJECTIVES, same_weights, saved_bytes, small_mlp, table
@@ -184,3 +184,12 @@ def test_a_checkpoints_bytes_do_not_depend_on_the_threads(mnist, tmp_path):
         torch.set_num_threads(threads)
         contents.add(saved_bytes(iwae.fit(iwae.mlp(data), data, epochs=2, backend="fused"), tmp_path))
     assert len(contents) == 1
+
+
+def test_bits_that_are_mostly_ones_are_read_by_their_zeros(instructions, mnist):
+    data = iwae.load_dataset(
+        with_gaps(1 - mnist.test.values[:9].numpy() / 255), likelihood="bernoulli", test_fraction=0
+    )
+    model = small_mlp(data)
+    assert model.likelihood.encoder_input(data.train.observed()).mean() < 0.2
+    assert_gradients_match(model, data.train, k=3)

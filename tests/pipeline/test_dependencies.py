@@ -1,48 +1,24 @@
 """dvc.yaml's code dependencies against the imports, lazy ones included."""
 
-import ast
-import functools
+import graphlib
 
 import pytest
 
 from stages.common.inputs import read_yaml
 from tests.helpers import ROOT
+from tests.pipeline.imports import LIBRARY, closure, files_of, imported_by
 
 STAGES = {name: stage.get("do", stage) for name, stage in read_yaml(ROOT / "dvc.yaml")["stages"].items()}
+BELOW_KERNELS = {"base", "data", "models"}
 MAY_IMPORT = {
-    "core": set(),
-    "sources": {"core"},
-    "kernels": {"core"},
-    "training": {"core", "kernels"},
-    "evaluation": {"core", "kernels"},
-    "report": {"core", "evaluation", "training"},
+    "base": set(),
+    "data": {"base"},
+    "models": {"base", "data"},
+    "kernels": BELOW_KERNELS,
+    "training": {*BELOW_KERNELS, "kernels", "objectives.py"},
+    "evaluation": {*BELOW_KERNELS, "kernels"},
+    "report": {*BELOW_KERNELS, "objectives.py", "evaluation", "training"},
 }
-
-
-def files_of(module):
-    """The module's file, and those of the packages above it."""
-    parts = module.split(".")
-    base = ROOT / "src" if parts[0] == "iwae" else ROOT
-    stems = (
-        [base.joinpath(*parts[: length + 1]) for length in range(len(parts))] if parts[0] in ("iwae", "stages") else []
-    )
-    return {file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()}
-
-
-@functools.cache
-def imported_by(file):
-    modules = set()
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.Import):
-            modules |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            modules |= {f"{node.module}.{alias.name}" for alias in node.names}
-    return {path for module in modules for path in files_of(module)}
-
-
-def closure(files):
-    more = files.union(*map(imported_by, files))
-    return files if more == files else closure(more)
 
 
 @pytest.mark.parametrize("name", STAGES)
@@ -56,8 +32,11 @@ def test_declared_code_equals_imported_code(name):
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_run_one_way(package):
-    library = ROOT / "src/iwae"
-    reached = {
-        path.relative_to(library).parts[0] for file in (library / package).rglob("*.py") for path in imported_by(file)
-    }
+    files = (LIBRARY / package).rglob("*.py")
+    reached = {path.relative_to(LIBRARY).parts[0] for file in files for path in imported_by(file)}
     assert reached <= MAY_IMPORT[package] | {package, "__init__.py"}
+
+
+def test_no_two_files_import_each_other():
+    graph = {file: imported_by(file) for file in LIBRARY.rglob("*.py")}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(graph)

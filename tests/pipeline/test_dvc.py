@@ -56,6 +56,7 @@ def test_analysis_parameters_and_plot_code_train_nothing(project):
     assert project.ran("exp", "run", "-S", "prune.threshold=0.05") == ["plan", "prune", "evaluate_pruned", "report"]
     assert project.metrics("pruned")["parameters"] < project.metrics("pruned", "HEAD")["parameters"]
     project.append("src/iwae/report/charts.py")
+    project.append("src/iwae/base/progress.py")
     assert project.ran("repro") == ["report"]
     assert project.ran("exp", "run", "-S", "evaluate.samples=7", "evaluate@test") == ["plan", "evaluate@test"]
     assert "samples" in project.run("dvc", "metrics", "diff")
@@ -75,7 +76,7 @@ def test_k_trains_all_eight_and_temp_and_queued_runs_agree(project, baseline, tm
         other.run("dvc", "exp", "run", mode, "-n", name, "-S", "k=3", "train@s2")
         if mode == "--queue":
             # The queued copy must not import the workspace's code, as an editable install would have it do.
-            other.append("src/iwae/core/model.py", "raise RuntimeError\n")
+            other.append("src/iwae/models/model.py", "raise RuntimeError\n")
             other.environment["PYTHONPATH"] = str(other.path / "src")
             other.run("dvc", "exp", "run", "--run-all")
         revision = other.run("git", "for-each-ref", "--format=%(objectname)", f"refs/exps/**/{name}").strip()

@@ -79,4 +79,4 @@ def test_evaluation_resumes_and_training_resumes_on_another_processor(tmp_path):
     assert "Resuming after" in project.run("dvc", "repro", "evaluate@test")
     whole.run("dvc", "repro", "evaluate@test")
     assert read_yaml(project.path / "dvc.lock") == read_yaml(whole.path / "dvc.lock")
-    assert [path.suffix for path in project.resume_files()] == [".finished"]
+    assert [path.suffix for path in project.resume_files()] == [".scores"]

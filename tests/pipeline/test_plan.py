@@ -5,9 +5,9 @@ import sys
 import pytest
 
 import iwae
+from iwae.pipeline.parameters import Parameters
+from iwae.pipeline.plan import make_plans
 from stages.common.inputs import read_yaml
-from stages.parameters import Parameters
-from stages.plan import make_plans
 from tests.helpers import OBJECTIVES, ROOT
 
 DEFAULTS = read_yaml(ROOT / "params.yaml")
@@ -87,7 +87,7 @@ def test_the_fast_recipe_grows_to_the_users_k_and_shares_its_early_stages():
     [
         ({"k": 0}, "k is 0: it should be greater than or equal to 1"),
         ({"k": True}, "k is True"),
-        ({"objective": "iwea"}, "objective is 'iwea'.*'renyi'"),
+        ({"objective": "iwea"}, "objective is 'iwea'.*renyi"),
         ({"prune__treshold": 1}, "prune.treshold is not a parameter. Did you mean threshold"),
         ({"schedule__s9": {}}, "schedule.s9 is not a parameter.*s1, s2"),
         ({"schedule__s2__lr": -1}, "schedule.s2.lr is -1"),

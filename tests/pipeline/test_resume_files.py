@@ -1,4 +1,4 @@
-from stages.common.resume import finished_score_file, release_scores
+from stages.common.resume import release_scores, scores_file
 
 
 def test_a_report_releases_only_the_scores_of_its_own_model(tmp_path, monkeypatch):
@@ -6,7 +6,7 @@ def test_a_report_releases_only_the_scores_of_its_own_model(tmp_path, monkeypatc
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     ours.write_text("weights")
     theirs.write_text("other weights")
-    scores = [finished_score_file(key, model) for key, model in (("a", ours), ("b", ours), ("c", theirs))]
+    scores = [scores_file(key, model) for key, model in (("a", ours), ("b", ours), ("c", theirs))]
     for path in scores:
         path.touch()
     release_scores(ours)

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 import iwae
-from iwae.sweeps.grid import as_override, make_cells, parse_axes
+from iwae.pipeline.sweeps.grid import as_override, make_cells, parse_axes
 from tests.helpers import ROOT
 from tests.pipeline.project import Project, wait_for
 from tests.pipeline.slurm import running_slurm

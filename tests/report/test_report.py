@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import iwae
-from iwae.cli.analysis import Study
-from iwae.core.run import Position, Run
+from iwae.cli import analysis
+from iwae.evaluation.study import Study
+from iwae.models.run import Position, Run
 from iwae.report import charts, exports
 from iwae.report.page import draw_figures, render_page
 from iwae.report.published import published_result
@@ -20,7 +21,7 @@ FULL_TEST = {"samples": 5000, "examples": 10_000, "data": "mnist"}
 
 
 def page_of(run, data):
-    findings = Study(run, data.splits(), 30, 100, 0).findings()
+    findings = analysis.findings(Study(run, data.splits(), 30, 100, 0))
     figures = draw_figures(findings)
     return render_page(findings, figures), figures
 
@@ -37,7 +38,7 @@ def test_the_page_is_self_contained(trained, digits):
 def test_a_table_gets_no_image_grid_and_its_text_stays_text():
     data = iwae.load_dataset(pd.DataFrame(table(), columns=[MARKUP, *"bcde"]))
     run = iwae.fit(small_mlp(data), data, epochs=1)
-    run.model.description = replace(data.description, name=MARKUP)
+    run.model.schema = replace(data.schema, name=MARKUP)
     page, _ = page_of(run, data)
     assert MARKUP not in page and "&lt;b&gt;$x^$ &amp; y&lt;/b&gt;" in page
     assert "Each column&#39;s distribution" in page and "100 draws" not in page

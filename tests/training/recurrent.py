@@ -6,7 +6,7 @@ import sys
 
 import torch
 from torch import nn
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 import iwae
 
@@ -50,7 +50,19 @@ def recurrent_model(data, dropout=0.2):
     return iwae.custom(data, Encoder(4, 4), Decoder(4, 3), context=Reader(dropout), recurrent=True).double()
 
 
-if __name__ == "__main__":
+def train_with_a_sampler():
+    torch.distributed.init_process_group("gloo")
+    data = iwae.Data(DataLoader(Sequences(), 4, sampler=DistributedSampler(Sequences())), likelihood="categorical")
+    model, seen = recurrent_model(data), []
+    model.recurrent, model.context = False, nn.Embedding(3, 4).double()
+    model.context.register_forward_pre_hook(lambda module, given: seen.append(len(given[0]) * module.training))
+    iwae.fit(model, data, epochs=1)
+    print(f"saw {sum(seen)} examples an epoch")
+
+
+if __name__ == "__main__" and sys.argv[2:] == ["sampler"]:
+    train_with_a_sampler()
+elif __name__ == "__main__":
     data = iwae.Data(Sequences(), Sequences(), likelihood="categorical")
     model, steps = recurrent_model(data, dropout=0), []
 

@@ -39,6 +39,10 @@ def test_two_processes_match_one_and_resume_after_a_kill(tmp_path):
     torch.testing.assert_close(last("two").model.state_dict(), last("one").model.state_dict(), rtol=0, atol=1e-10)
     assert last("two").history[-1] == pytest.approx(last("one").history[-1])
 
+    result = launch(2, tmp_path / "sampled", "sampler")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("saw 13 examples an epoch") == 2
+
     assert launch(2, tmp_path / "killed", "7").returncode != 0
     assert last("killed").step == 6
     assert "at step 6" in launch(2, tmp_path / "killed").stderr

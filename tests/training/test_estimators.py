@@ -8,9 +8,10 @@ import torch
 from torch.distributions import Normal
 
 import iwae
-from iwae.core.likelihoods import Gaussian
-from iwae.training.objectives import coefficients, resample, surrogate
+from iwae.models.likelihoods import Gaussian
+from iwae.objectives import coefficients, resample
 from iwae.training.recipes import resolve_settings
+from iwae.training.surrogate import surrogate
 from tests.helpers import OBJECTIVES, linear_gaussian, small_mlp
 
 

@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import iwae
 from iwae.training.feeds import Loading, make_feed
-from iwae.training.objectives import surrogate
 from iwae.training.recipes import resolve_settings
+from iwae.training.surrogate import surrogate
 from tests.helpers import same_weights, saved_bytes, small_mlp
 from tests.training.recurrent import Sequences, recurrent_model
 
@@ -59,9 +59,12 @@ def test_a_failed_hook_saves_and_the_resume_is_exact(digits, tmp_path, options):
     assert saved_bytes(fit("broken"), tmp_path) == saved_bytes(fit("whole"), tmp_path)
 
 
-@pytest.mark.parametrize(("number", "error"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
-def test_a_signal_saves_and_then_stops(digits, tmp_path, number, error):
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs inherit "ignore"
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves_and_then_stops(digits, tmp_path, number):
+    default, error = (
+        (signal.default_int_handler, KeyboardInterrupt) if number == signal.SIGINT else (signal.SIG_DFL, SystemExit)
+    )
+    previous = signal.signal(number, default)  # background jobs inherit "ignore"
     with pytest.raises(error):
         iwae.fit(
             small_mlp(digits),
@@ -70,7 +73,7 @@ def test_a_signal_saves_and_then_stops(digits, tmp_path, number, error):
             folder=tmp_path,
             hooks=[StopAt(4, lambda: os.kill(os.getpid(), number))],
         )
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert signal.signal(number, previous) is default
     assert iwae.load(tmp_path / "last.safetensors").step == 4
 
 
@@ -137,7 +140,7 @@ def test_rates(digits, scheduler, factors):
 def test_state_is_carried_reset_and_resumed(tmp_path):
     data = iwae.Data(Sequences(), likelihood="categorical")
     model, states = recurrent_model(data), []
-    model.context.register_forward_pre_hook(lambda _, arguments: states.append(arguments[1]))
+    model.context.register_forward_pre_hook(lambda module, given: states.extend(given[1:] * module.training))
     whole = iwae.fit(model, data, k=2, epochs=2, batch_size=8)
     assert [state is None for state in states] == [True, False, False, False] * 2
     with pytest.raises(ZeroDivisionError):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import iwae
-from iwae.core.errors import DivergedError
+from iwae.base.errors import DivergedError
 from iwae.training import soap
 from tests.helpers import saved_bytes, small_mlp, table
 

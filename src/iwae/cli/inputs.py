@@ -1,8 +1,6 @@
 """Opening the models and the data that a command names."""
 
-import json
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,50 +8,48 @@ import numpy as np
 import torch
 from ruamel.yaml import YAML, YAMLError
 
-from iwae.core import checkpoint
-from iwae.core.architectures import by_import_path
-from iwae.core.data import Data, Description, Split
-from iwae.core.devices import resolve_device
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model
-from iwae.core.progress import log
-from iwae.core.run import Run
-from iwae.core.tensorfile import read_tensors
-from iwae.core.validation import check_choice
-from iwae.sources.builtin import BUILTIN
-from iwae.sources.load import load_dataset, load_examples
-from iwae.sources.options import DataOptions
-from iwae.sources.own.read import source_name
+from iwae.base.devices import resolve_device
+from iwae.base.errors import IwaeError
+from iwae.base.progress import log, silenced
+from iwae.base.validation import check_choice
+from iwae.data.inputs import model_input
+from iwae.data.readers.load import load_dataset, names_builtin
+from iwae.data.readers.matching import read_like, training_data, training_options
+from iwae.data.readers.options import DataOptions
+from iwae.data.readers.read import source_name
+from iwae.data.splits import Split
+from iwae.models import checkpoint
+from iwae.models.model import Model
+from iwae.models.run import Run
 
 
-def open_run(path: Path, encoder: str | None = None, decoder: str | None = None, device: str = "cpu") -> Run:
+def open_run(path: Path, paths: dict[str, str], device: str = "cpu") -> Run:
     if path.is_dir():
         path /= "best.safetensors" if (path / "best.safetensors").exists() else "last.safetensors"
         log.info(f"Using {path}.")
-    header, model = read_tensors(path, "checkpoint")[0], None
-    if header["architecture"]["kind"] == "custom":
-        description, (latent, *upper) = Description.from_json(header["data"]), header["architecture"]["latent"]
-        if description.features is None or upper:
-            raise IwaeError(
-                f"{path} was built in Python from parts that no flag names. Open it with iwae.load(path, model)."
-            )
-        if not (encoder or decoder):
-            raise IwaeError(
-                f"{path} holds its author's own networks, and a checkpoint never runs code. "
-                "Name them with --encoder MODULE:CLASS and --decoder MODULE:CLASS."
-            )
-        blank = Split(torch.zeros(2, description.features), description, np.arange(2))
-        model = own_networks(Data(blank), encoder, decoder, latent or 50)
-    run = checkpoint.load(path, model)
+    run = checkpoint.load_named(path, paths)
     run.model.to(resolve_device(device))
     return run
 
 
-def own_networks(data: Data, encoder: str | None, decoder: str | None, latent: int, seed: int = 0) -> Model:
-    if encoder is None or decoder is None:
-        raise IwaeError("Give both --encoder and --decoder.")
+def own_paths(encoder: str | None, decoder: str | None, pairs: list[str] | None) -> dict[str, str]:
+    """The import path of each part that the user wrote."""
+    import_from_here()
+    paths = {"encoder": encoder, "decoder": decoder} | dict(pair.partition("=")[::2] for pair in pairs or ())
+    for role in paths:
+        check_choice("--own", role, ["network", "prior", "likelihood", "encoder", "decoder"])
+    return {role: path for role, path in paths.items() if path}
+
+
+def import_from_here() -> None:
     sys.path += [str(Path.cwd()), str(Path.cwd() / "networks")]
-    return by_import_path(data, encoder, decoder, latent, seed)
+
+
+def read_value(text: str, flag: str) -> Any:
+    try:
+        return text if text in (".", ",", "-", "?") else YAML(typ="safe").load(text)
+    except YAMLError:
+        raise IwaeError(f"Cannot read the value in {flag} {text}. Write lists as [28,20].") from None
 
 
 def reading_options(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
@@ -63,36 +59,27 @@ def reading_options(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
         if not separator:
             raise IwaeError(f"--read takes KEY=VALUE, not {pair!r}.")
         check_choice("--read", key, list(DataOptions.model_fields))
-        try:
-            options[key] = value if value in (".", ",") else YAML(typ="safe").load(value)
-        except YAMLError:
-            raise IwaeError(f"Cannot read the value in --read {pair}. Write lists as [28,20].") from None
+        options[key] = read_value(value, "--read")
     return options
 
 
 def open_splits(model: Model, source: str | None, options: dict[str, Any], divided: bool = False) -> dict[str, Split]:
     """The splits of a built-in set or of the model's own training source. Other data are one split, named ""."""
-    description = model.description
-    if source is None and not description.builtin:
-        raise IwaeError(f"Name the data with --data. This model was trained on {description.name}.")
-    source = source or description.name
-    likelihood: dict[str, Any] = {"likelihood": description.likelihood}
-    if source in BUILTIN or not (Path(source).exists() or Path(source).suffix):
-        return load_dataset(source, **likelihood | options).splits()
-    stored = json.loads(description.reading)
-    if divided:
-        return load_dataset(Path(source), **stored | likelihood | options).splits()
-    if source_name(Path(source)) == description.name:
-        with suppress(IwaeError):  # another file of the same name, which is read afresh below
-            data = load_dataset(Path(source), **stored | options)
-            if data.description.train_hash == description.train_hash:
-                return data.splits()
-    # New data may lack the id or the label column of the training data.
-    for kept in (("id_column", "label_column"), ("id_column",), ("label_column",)):
-        if all(name in stored for name in kept):
-            with suppress(IwaeError):
-                return {"": load_examples(Path(source), description, **{name: stored[name] for name in kept} | options)}
-    return {"": load_examples(Path(source), description, **options)}
+    schema = model.schema
+    if source is None and not schema.builtin:
+        raise IwaeError(f"Name the data with --data. This model was trained on {schema.name}.")
+    source = source or schema.name
+    data, likelihood = None, dict[str, Any](likelihood=schema.likelihood)
+    if names_builtin(source):
+        data = load_dataset(source, **likelihood | options)
+    elif divided:
+        data = load_dataset(Path(source), **training_options(schema) | likelihood | options)
+    elif source_name(Path(source)) == schema.name:
+        with silenced():
+            data = training_data(Path(source), schema, **options)
+    if data is None:
+        return {"": read_like(Path(source), schema, **options)}
+    return {name: model_input(split, schema) for name, split in data.splits().items()}
 
 
 def choose_splits(
@@ -121,14 +108,4 @@ def joined(splits: dict[str, Split]) -> Split:
         torch.cat([part.values for part in splits.values()]),
         np.concatenate([part.rows for part in splits.values()]),
     )
-    return Split(values, first.description, rows)
-
-
-def check_output(path: Path | None, suffixes: list[str], *inputs: Path | str | None) -> None:
-    """Before the work, so that a wrong name costs no time, and no input is written over."""
-    if path is not None and path.suffix.lower() not in suffixes:
-        raise IwaeError(
-            f"Cannot write {path} for this model and command. Use a name that ends in {' or '.join(suffixes)}."
-        )
-    if path is not None and any(source and Path(source).resolve() == path.resolve() for source in inputs):
-        raise IwaeError(f"{path} is also an input of this command. Choose another name for the output.")
+    return Split(values, first.schema, rows)

@@ -4,8 +4,8 @@ import sys
 
 import typer
 
+from iwae.base.errors import IwaeError
 from iwae.cli import models, projects, training
-from iwae.core.errors import IwaeError
 
 app = typer.Typer(
     help="Train, evaluate and prune importance-weighted autoencoders. Progress goes to stderr, results to stdout.",

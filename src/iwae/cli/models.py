@@ -20,23 +20,26 @@ def evaluate(
     read: o.Reading = None,
     encoder: o.Encoder = None,
     decoder: o.Decoder = None,
+    own: o.Own = None,
+    device: o.Device = "cpu",
     seed: o.Seed = 0,
     backend: o.Backend = "auto",
-    device: o.Device = "cpu",
     as_json: o.AsJson = False,
 ) -> None:
     """Estimate a model's negative log-likelihood, in nats per example."""
-    from iwae.cli import inputs
+    from iwae.base.progress import log
+    from iwae.cli import inputs, outputs
     from iwae.evaluation.likelihood import log_likelihood
-    from iwae.report.exports import write_log_likelihoods
+    from iwae.report.exports import NOISE_BY_POSITION, write_log_likelihoods
 
-    inputs.check_output(per_example, [".csv"], model, data)
-    run = inputs.open_run(model, encoder, decoder, device)
+    outputs.check_output(per_example, [".csv"], model, data)
+    run = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device)
     reading = inputs.reading_options(read, id_column=id_column, label_column=label_column)
     splits = inputs.choose_splits(run.model, data, split, reading, examples)
     estimate = log_likelihood(run.model, inputs.joined(splits), samples, seed=seed, backend=backend)
     if per_example is not None:
         write_log_likelihoods(per_example, splits, [estimate])
+        log.info(NOISE_BY_POSITION)
     o.show(estimate.metrics() | {"epochs": run.epoch}, as_json)
 
 
@@ -48,6 +51,8 @@ def sample(
     count: Annotated[int, Option("--count", "-n", min=1, help="How many examples to draw.")] = 100,
     encoder: o.Encoder = None,
     decoder: o.Decoder = None,
+    own: o.Own = None,
+    device: o.Device = "cpu",
     seed: o.Seed = 0,
 ) -> None:
     """Draw new examples. A grid shows the means of p(x | h); a file of numbers holds draws from it."""
@@ -55,21 +60,22 @@ def sample(
 
     import numpy as np
 
-    from iwae.cli import inputs
-    from iwae.core.files import replacing
-    from iwae.harness.writers import save_picture
+    from iwae.base.files import replacing
+    from iwae.cli import inputs, outputs
+    from iwae.extras.writers import save_picture
     from iwae.report import exports, pictures
 
-    network = inputs.open_run(model, encoder, decoder).model
-    description = network.description
-    out = out or Path("samples.png" if description.image_shape else "samples.csv")
-    grids = [".png", ".jpg", ".jpeg"] if description.image_shape else []
-    inputs.check_output(out, [*grids, ".csv", ".npy"], model)
-    drawn = network.sample(count, seed=seed, mean=out.suffix.lower() in grids)
+    network = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device).model
+    schema = network.schema
+    out = out or Path("samples.png" if schema.image_shape else "samples.csv")
+    grids = [".png", ".jpg", ".jpeg"] if schema.image_shape else []
+    outputs.check_output(out, [*grids, ".csv", ".npy"], model)
+    outputs.check_not_training_data(out, schema)
+    drawn = network.sample(count, seed=seed, mean=out.suffix.lower() in grids).cpu()
     if out.suffix.lower() in grids:
         save_picture(out, pictures.data_grid(network, drawn, math.ceil(math.sqrt(count))))
     elif out.suffix.lower() == ".csv":
-        names = description.columns or [f"x{column + 1}" for column in range(drawn.shape[1])]
+        names = schema.columns or [f"x{column + 1}" for column in range(drawn.shape[1])]
         exports.write_table(out, names, map(exports.number_cells, drawn.numpy()))
     else:
         with replacing(out) as file:
@@ -87,14 +93,16 @@ def encode(
     read: o.Reading = None,
     encoder: o.Encoder = None,
     decoder: o.Decoder = None,
+    own: o.Own = None,
+    device: o.Device = "cpu",
     seed: o.Seed = 0,
 ) -> None:
     """Write each example's latent code as CSV. A code is the posterior mean, and rows keep the input's order."""
-    from iwae.cli import inputs
+    from iwae.cli import inputs, outputs
     from iwae.report.exports import write_codes
 
-    inputs.check_output(out, [".csv"], model, data)
-    network = inputs.open_run(model, encoder, decoder).model
+    outputs.check_output(out, [".csv"], model, data)
+    network = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device).model
     reading = inputs.reading_options(read, id_column=id_column, label_column=label_column)
     write_codes(out, inputs.choose_splits(network, data, split, reading), network, seed)
     print(out)
@@ -110,21 +118,22 @@ def prune(
     read: o.Reading = None,
     encoder: o.Encoder = None,
     decoder: o.Decoder = None,
+    own: o.Own = None,
+    device: o.Device = "cpu",
     seed: o.Seed = 0,
     as_json: o.AsJson = False,
 ) -> None:
     """Remove the inactive latent units. Prints what that does to the test NLL."""
-    from iwae.cli import analysis, inputs
-    from iwae.core.checkpoint import save
-    from iwae.core.run import Run
+    from iwae.cli import inputs, outputs
+    from iwae.evaluation.study import Study
+    from iwae.models.checkpoint import save
 
-    inputs.check_output(out, [".safetensors"], model)
-    run = inputs.open_run(model, encoder, decoder)
-    study = analysis.Study(
-        run, inputs.open_splits(run.model, data, inputs.reading_options(read)), samples, examples, seed
-    )
-    small, metrics = study.pruned(threshold)
-    save(Run(small, run.position, settings=run.settings), out)
+    outputs.check_output(out, [".safetensors"], model, data)
+    run = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device)
+    study = Study(run, inputs.open_splits(run.model, data, inputs.reading_options(read)), samples, examples, seed)
+    small = study.pruned(threshold)
+    metrics = study.pruning_metrics(small.model)
+    save(small, out)
     o.show(metrics, as_json)
 
 
@@ -139,6 +148,8 @@ def compare(
     read: o.Reading = None,
     encoder: o.Encoder = None,
     decoder: o.Decoder = None,
+    own: o.Own = None,
+    device: o.Device = "cpu",
     seed: o.Seed = 0,
     as_json: o.AsJson = False,
 ) -> None:
@@ -150,7 +161,8 @@ def compare(
     from iwae.evaluation.estimate import rounded
     from iwae.evaluation.likelihood import Scoring
 
-    runs, reading = [inputs.open_run(path, encoder, decoder) for path in (first, second)], inputs.reading_options(read)
+    paths, reading = inputs.own_paths(encoder, decoder, own), inputs.reading_options(read)
+    runs = [inputs.open_run(path, paths, device) for path in (first, second)]
     parts = [inputs.joined(inputs.choose_splits(run.model, data, split, reading, examples)) for run in runs]
     scorings = [(run.model, part) for run, part in zip(runs, parts, strict=True)]
     a, b = (Scoring(*pair, 1, seed).run() for pair in scorings)
@@ -170,16 +182,19 @@ def report(
     read: o.Reading = None,
     encoder: o.Encoder = None,
     decoder: o.Decoder = None,
+    own: o.Own = None,
+    device: o.Device = "cpu",
     seed: o.Seed = 0,
 ) -> None:
     """Analyse a model, and write one self-contained HTML report."""
-    from iwae.cli import analysis, inputs
-    from iwae.core.files import write_text
+    from iwae.base.files import write_text
+    from iwae.cli import analysis, inputs, outputs
+    from iwae.evaluation.study import Study
     from iwae.report.page import draw_figures, render_page
 
-    inputs.check_output(out, [".html", ".htm"], model)
-    run = inputs.open_run(model, encoder, decoder)
+    outputs.check_output(out, [".html", ".htm"], model, data)
+    run = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device)
     splits = inputs.open_splits(run.model, data, inputs.reading_options(read))
-    findings = analysis.Study(run, splits, samples, examples, seed).findings()
+    findings = analysis.findings(Study(run, splits, samples, examples, seed))
     write_text(out, render_page(findings, draw_figures(findings)))
     print(out)

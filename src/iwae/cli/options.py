@@ -25,13 +25,17 @@ Reading = Annotated[
 ]
 Encoder = Annotated[str | None, Option(metavar="MODULE:CLASS", help="Your own encoder.")]
 Decoder = Annotated[str | None, Option(metavar="MODULE:CLASS", help="Your own decoder.")]
+Own = Annotated[
+    list[str] | None,
+    Option(metavar="PART=MODULE:CLASS", help="Your own network, prior or likelihood. Repeat it for each."),
+]
 Samples = Annotated[int, Option(min=1, help="Importance samples for each example.")]
 Examples = Annotated[int | None, Option(min=1, help="Use only this many examples, from the start.")]
 Seed = Annotated[int, Option(min=0, help="Seeds every random draw.")]
 Backend = Annotated[
     Literal["auto", "reference", "fused"], Option(help="auto takes the fused kernels where they apply.")
 ]
-Device = Annotated[str, Option(help="cpu, cuda or auto.")]
+Device = Annotated[str, Option(help="cpu, cuda, mps or auto.")]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 

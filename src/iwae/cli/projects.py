@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from iwae.core.errors import IwaeError
+from iwae.base.errors import IwaeError
 
 
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new folder, or one without a project in it.")],
 ) -> None:
     """Make a git and DVC project that runs the whole pipeline. It never overwrites a file."""
-    from iwae.project.create import create_project
+    from iwae.pipeline.create import create_project
 
     create_project(folder)
     print(f"Made a project in {folder}. Next: cd {folder} && dvc repro")
@@ -41,9 +41,9 @@ def sweep(
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the cells and the estimate of the time.")] = False,
 ) -> None:
     """Run a grid of parameters and seeds as DVC experiments. Writes tables of the results."""
-    from iwae.sweeps.executors import Local, Slurm
-    from iwae.sweeps.grid import parse_axes
-    from iwae.sweeps.sweep import run_sweep
+    from iwae.pipeline.sweeps.executors import Local, Slurm
+    from iwae.pipeline.sweeps.grid import parse_axes
+    from iwae.pipeline.sweeps.sweep import run_sweep
 
     if not grid and not axes:
         raise IwaeError("Name a grid, or give axes such as -S k=1,5,50 -S seed=0,1.")

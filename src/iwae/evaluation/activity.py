@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from iwae.core.files import PathLike
-from iwae.core.model import Model, check_model
-from iwae.core.moments import ACTIVE_FROM, posterior_mean_moments
-from iwae.core.tensorfile import read_tensors, write_tensors
+from iwae.base.files import PathLike
+from iwae.base.tensorfile import read_tensors, write_tensors
+from iwae.models.model import Model, check_model
+from iwae.models.moments import ACTIVE_FROM, posterior_mean_moments
 
 
 class Activity(list[Tensor]):

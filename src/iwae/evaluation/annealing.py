@@ -2,24 +2,27 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from iwae.core import streams
-from iwae.core.batches import count_examples
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model, check_model
-from iwae.core.progress import Progress
-from iwae.core.validation import check_count
+from iwae.base import streams
+from iwae.base.errors import IwaeError
+from iwae.base.progress import Progress
+from iwae.base.validation import check_count
+from iwae.data.batches import count_examples
+from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.hmc import Point, transition
-from iwae.evaluation.likelihood import check_finite
+from iwae.evaluation.journal import Slot
+from iwae.evaluation.likelihood import finite_table
+from iwae.evaluation.target import Target, targets_of
 from iwae.evaluation.weights import WeightSummary
-from iwae.evaluation.whitened import Whitened, whitened_batches
+from iwae.models.model import Model, check_model
+from iwae.models.trace import drawn, rng_noise
 
 STEPS, CHAINS, LEAPFROG = 1000, 16, 10
 PILOT_STEPS, PILOT_CHAINS, TARGET_ACCEPTANCE = 200, 4, 0.65
@@ -41,7 +44,7 @@ def ais(
 ) -> Estimate:
     """A stochastic lower bound on log p(x), as from `log_likelihood`, whose `samples` are the chains."""
     check_model(model)
-    targets, witness = whitened_batches(model, x, seed)
+    targets, witness = targets_of(model, x, seed)
     total = count_examples(witness.source)
     with model.evaluating(), Progress("AIS", total and total * chains * steps, "moves") as progress:
         annealer = Annealer(steps, chains, leapfrog, seed, progress)
@@ -65,14 +68,19 @@ def bdmc(
     examples, rng = check_count("examples", examples), np.random.default_rng(streams.stream(seed, "simulation"))
     forward, reverse = [], []
     with model.evaluating(), Progress("BDMC", 2 * examples * chains * steps, "moves") as progress:
-        annealer, features = Annealer(steps, chains, leapfrog, seed, progress), model.description.features
-        latents = model.generate(examples, rng)
-        x = model.likelihood.draw(model.decode(latents[0], None, [features] if features else None), rng).squeeze(1)
-        targets, witness = whitened_batches(model, x, seed)
+        annealer = Annealer(steps, chains, leapfrog, seed, progress)
+        simulated = model.generate(examples, drawn(rng_noise(rng, examples), model.units, model.like))
+        values = model.likelihood.draw(simulated.outputs, rng).squeeze(1)
+        x = Split(
+            values.cpu(),
+            replace(model.schema, name="given examples", binarisation=_as_drawn(model)),
+            np.arange(examples),
+        )
+        targets, witness = targets_of(model, x, seed)
         for target in targets:
             step_sizes = annealer.tune(target)
             forward.append(annealer.run(target, step_sizes))
-            exact = target.noise_of([h[target.batch.examples] for h in latents])
+            exact = target.coordinates_of([h[target.batch.examples] for h in simulated.latents])
             table = annealer.run(target, step_sizes, exact)  # which estimates 1 / p(x)
             table[:, WeightSummary.FIRST_BOUND :] *= -1
             reverse.append(table)
@@ -93,39 +101,57 @@ class Annealer:
         for name in ("steps", "chains", "leapfrog"):
             check_count(name, getattr(self, name))
 
-    def tune(self, target: Whitened) -> Tensor:
+    def tune(self, target: Target) -> Tensor:
         """Step sizes along the path, as [pilot steps + 1, batch], from a pilot run that is then thrown away.
 
         Adapting during the run that counts would make a move depend on the chain's past, which biases the estimate.
         """
         chains, steps = range(PILOT_CHAINS), min(PILOT_STEPS, max(self.steps, 40))
-        point = Point.at(target, target.normal(streams.stream(self.seed, "pilot"), chains))
+        if (slot := Slot()).saved:
+            return slot.saved["sizes"].to(target.batch.x)
+        point = Point.at(target, target.draw(streams.stream(self.seed, "pilot"), chains))
         sizes = [target.batch.x.new_full([len(target.batch)], 0.3)]
         for step, beta in enumerate(temperatures(steps)[1:]):
             key = streams.stream(self.seed, "pilot", step)
             point, chance = transition(target, point, beta, sizes[-1], self.leapfrog, key, chains)
             sizes.append(sizes[-1] * (0.4 * (chance.mean(1) - TARGET_ACCEPTANCE)).exp())
+        slot.keep(lambda: {"sizes": torch.stack(sizes)})
         return torch.stack(sizes)
 
-    def run(self, target: Whitened, step_sizes: Tensor, exact: Tensor | None = None) -> Tensor:
+    def run(self, target: Target, step_sizes: Tensor, exact: Tensor | None = None) -> Tensor:
         """Anneals from q, or back from an `exact` posterior sample. Returns `WeightSummary.table`."""
-        summary, betas = WeightSummary(len(target.batch), self.chains), temperatures(self.steps)
+        summary = WeightSummary(len(target.batch), self.chains)
+        for chains in target.chunks(self.chains):
+            summary.add(self._anneal(target, step_sizes, exact, chains))
+        return finite_table(summary, target.model, target.batch)
+
+    def _anneal(self, target: Target, step_sizes: Tensor, exact: Tensor | None, chains: range) -> Tensor:
         direction, path = (
             ("forward", range(self.steps + 1)) if exact is None else ("reverse", range(self.steps, -1, -1))
         )
-        for chains in target.chunks(self.chains):
-            start = target.normal(streams.stream(self.seed, direction), chains)
-            point = Point.at(target, start if exact is None else exact.expand_as(start))
-            log_weight = torch.zeros(point.log_w.shape, dtype=torch.float64)
-            for before, now in itertools.pairwise(path):
-                log_weight += (betas[now] - betas[before]) * point.log_w.cpu().double()
-                size = step_sizes[math.ceil(now / self.steps * (len(step_sizes) - 1))]
-                key = streams.stream(self.seed, direction, now)
-                point, _ = transition(target, point, betas[now], size, self.leapfrog, key, chains)
-                self.progress.advance(len(target.batch) * len(chains))
-            summary.add(log_weight)
-        check_finite(summary.bound(), target.batch)
-        return summary.table()
+        start, betas, slot = target.draw(streams.stream(self.seed, direction), chains), temperatures(self.steps), Slot()
+        state = slot.saved or {
+            "coordinates": start if exact is None else exact.expand_as(start),
+            "log_weight": torch.zeros(start.shape[:2], dtype=torch.float64),
+            "done": torch.tensor(0),
+        }
+        point, log_weight, done = (
+            Point.at(target, state["coordinates"].to(start)),
+            state["log_weight"],
+            int(state["done"]),
+        )
+        for moves, (before, now) in enumerate(itertools.pairwise(path[done:]), start=done + 1):
+            log_weight = log_weight + (betas[now] - betas[before]) * point.log_w.cpu().double()
+            size = step_sizes[math.ceil(now / self.steps * (len(step_sizes) - 1))]
+            key = streams.stream(self.seed, direction, now)
+            point, _ = transition(target, point, betas[now], size, self.leapfrog, key, chains)
+            slot.keep({"coordinates": point.coordinates, "log_weight": log_weight, "done": torch.tensor(moves)}.copy)
+            self.progress.advance(len(target.batch) * len(chains))
+        return log_weight
+
+
+def _as_drawn(model: Model) -> Any:
+    return "fixed" if model.schema.binarisation == "dynamic" else model.schema.binarisation
 
 
 def temperatures(steps: int) -> list[float]:

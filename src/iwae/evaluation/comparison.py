@@ -1,11 +1,9 @@
 """A paired comparison of two estimates. Pairing removes the spread over examples, which dwarfs most differences."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model
-from iwae.evaluation.estimate import Estimate, rounded, standard_error
+from iwae.base.errors import IwaeError
+from iwae.evaluation.estimate import Estimate, standard_error
 
 
 @dataclass(frozen=True)
@@ -53,11 +51,3 @@ def _mismatch(first: Estimate, second: Estimate) -> str | None:
     if a.measure != b.measure:
         return f"one is a {a.measure} and the other a {b.measure}. Use likelihoods of the same kind."
     return None
-
-
-def pruning_metrics(small: Model, whole: Estimate, pruned: Estimate) -> dict[str, Any]:
-    """The content of `metrics/pruned.json`."""
-    change = compare(whole, pruned)
-    metrics = pruned.metrics() | rounded({"nll_change": change.nll_change, "nll_change_stderr": change.stderr})
-    units = {f"layer{layer}": len(kept) for layer, kept in enumerate(small.units, start=1) if kept}
-    return metrics | {"parameters": small.count_parameters()} | units

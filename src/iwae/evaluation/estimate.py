@@ -2,21 +2,20 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from iwae.core.batches import Batch
-from iwae.core.data import Split
-from iwae.core.files import PathLike
-from iwae.core.model import Model
-from iwae.core.tensorfile import read_tensors, write_tensors
+from iwae.base.files import PathLike
+from iwae.base.tensorfile import read_tensors, write_tensors
+from iwae.data.batches import Batch
+from iwae.data.splits import Split
 from iwae.evaluation.weights import curve_points
+from iwae.models.model import Model
 
-PARETO_K_LIMIT = 0.7
 COLUMNS = ("per_example", "monte_carlo_variance", "ess", "pareto_k")
 
 
@@ -75,15 +74,20 @@ class Estimate:
         return math.sqrt(float(self.monte_carlo_variance.sum())) / len(self.per_example)
 
     @property
+    def pareto_k_limit(self) -> float:
+        """Up to this k-hat, so many samples give a reliable estimate (Vehtari and others, 2024)."""
+        return min(1 - 1 / math.log10(max(self.samples, 2)), 0.7)
+
+    @property
     def unreliable_share(self) -> float:
         """The share of examples whose weights have too heavy a tail for their estimate to have converged."""
-        return math.nan if self.pareto_k.isnan().all() else float((self.pareto_k > PARETO_K_LIMIT).double().mean())
+        return math.nan if self.pareto_k.isnan().all() else float((self.pareto_k > self.pareto_k_limit).double().mean())
 
     def warning(self) -> str | None:
         if not self.unreliable_share > 0.5:
             return None
         return (
-            f"The importance weights are heavy-tailed (Pareto k-hat above {PARETO_K_LIMIT}) for "
+            f"The importance weights are heavy-tailed (Pareto k-hat above {self.pareto_k_limit:.2f}) for "
             f"{self.unreliable_share:.0%} of the examples. The NLL is still an upper bound, but it may be loose. "
             "More samples, or AIS, show by how much."
         )
@@ -123,18 +127,17 @@ class Witness:
     def __init__(self, model: Model, source: Any) -> None:
         self.model, self.source, self.digest = model, source, hashlib.sha256()
 
-    def watch(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        for batch in batches:
+    def batches(self, size: int, seed: int) -> Iterator[tuple[Batch, Tensor | None]]:
+        for batch, context in self.model.batches(self.source, size, seed):
             self.digest.update(_canonical_bytes(batch.x))
-            yield batch
+            yield batch, context
 
     def scored(self) -> Scored:
         observed = source = self.digest.hexdigest()
-        description = self.source.description if isinstance(self.source, Split) else self.model.description
+        schema = self.source.schema if isinstance(self.source, Split) else self.model.schema
         if isinstance(self.source, Split) and self.source.dynamic:
             source = self.source.content_hash()
-        measure = "density" if self.model.likelihood.name == "gaussian" else "probability"
-        return Scored(description.name, description.binarisation, measure, source, observed)
+        return Scored(schema.name, schema.binarisation, self.model.likelihood.measure, source, observed)
 
 
 def standard_error(values: Tensor) -> float:

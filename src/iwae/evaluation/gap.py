@@ -7,16 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from iwae.core import streams
-from iwae.core.batches import count_examples
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model, check_model
-from iwae.core.progress import Progress
-from iwae.core.validation import check_count
+from iwae.base import streams
+from iwae.base.errors import IwaeError
+from iwae.base.progress import Progress
+from iwae.base.validation import check_count
+from iwae.data.batches import count_examples
 from iwae.evaluation.annealing import ais
 from iwae.evaluation.estimate import Estimate, rounded, standard_error
+from iwae.evaluation.journal import Slot
 from iwae.evaluation.likelihood import Scoring
-from iwae.evaluation.whitened import Whitened, whitened_batches
+from iwae.evaluation.target import Target, targets_of
+from iwae.models.densities import standard_log_prob
+from iwae.models.model import Model, check_model
 
 STEPS, FITTING_SAMPLES, SCORING_SAMPLES, RATE = 1000, 24, 2000, 0.05
 
@@ -26,12 +28,12 @@ class InferenceGap:
     """In nats. The tensors have one entry for each example."""
 
     log_p: Tensor
-    best_elbo: Tensor  # with a Gaussian fitted to that example alone
+    best_elbo: Tensor  # with the posterior shifted and scaled to fit that example alone
     elbo: Tensor  # with the encoder
 
     @property
     def approximation(self) -> float:
-        """What the Gaussian form costs."""
+        """What the posterior's form costs."""
         return float((self.log_p - self.best_elbo).mean())
 
     @property
@@ -55,7 +57,7 @@ def inference_gap(
     steps = check_count("steps", steps)
     if log_p is None:
         log_p = max(ais(model, x, seed=seed), Scoring(model, x, 5000, seed).run(), key=lambda estimate: estimate.mean)
-    targets, witness = whitened_batches(model, x, seed)
+    targets, witness = targets_of(model, x, seed)
     total, best, amortised = count_examples(witness.source), [], []
     with model.evaluating(), Progress("Local posteriors", total and total * steps, "steps") as progress:
         for target in targets:
@@ -67,30 +69,36 @@ def inference_gap(
     return InferenceGap(log_p.per_example, torch.cat(best), torch.cat(amortised))
 
 
-def _elbo_terms(target: Whitened, correction: Tensor, standard: Tensor) -> Tensor:
+def _elbo_terms(target: Target, correction: Tensor, drawn: Tensor) -> Tensor:
     """Shifting and scaling the encoder's noise reaches every diagonal Gaussian, and starts from the encoder's own."""
     shift, log_scale = correction
-    noise = shift + log_scale.exp() * standard
-    return target.log_weight(noise) + (0.5 * (standard.square() - noise.square()) + log_scale).sum(2)
+    log_w, log_q = target.at(shift + log_scale.exp() * drawn)
+    with torch.no_grad():
+        log_q_drawn = standard_log_prob(drawn) if target.whitened else target.at(drawn)[1]
+    return log_w + log_q - log_q_drawn + log_scale.sum(2)
 
 
-def _fit_locally(target: Whitened, steps: int, seed: int, progress: Progress) -> Tensor:
+def _fit_locally(target: Target, steps: int, seed: int, progress: Progress) -> Tensor:
     correction = target.batch.x.new_zeros(2, len(target.batch), 1, sum(target.sizes), requires_grad=True)
-    optimizer = torch.optim.Adam([correction])
-    for step in range(steps):
+    optimizer, slot = torch.optim.Adam([correction]), Slot()
+    if slot.saved:
+        correction.detach().copy_(slot.saved.pop("correction"))
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": {0: slot.saved}})
+    for step in range(int(slot.saved.get("step", 0)), steps):
         optimizer.param_groups[0]["lr"] = RATE * (1 + math.cos(math.pi * step / steps)) / 2
         optimizer.zero_grad()
         for samples in target.chunks(FITTING_SAMPLES):
             with torch.enable_grad():
-                standard = target.normal(streams.stream(seed, "local posterior", step), samples)
-                (-_elbo_terms(target, correction, standard).sum() / FITTING_SAMPLES).backward(inputs=[correction])
+                drawn = target.draw(streams.stream(seed, "local posterior", step), samples)
+                (-_elbo_terms(target, correction, drawn).sum() / FITTING_SAMPLES).backward(inputs=[correction])
         optimizer.step()
+        slot.keep(lambda: {"correction": correction, **optimizer.state[correction]})
         progress.advance(len(target.batch))
     return correction.detach()
 
 
-def _scored_elbo(target: Whitened, correction: Tensor, seed: int) -> Tensor:
+def _scored_elbo(target: Target, correction: Tensor, seed: int) -> Tensor:
     """On fresh noise, the same for both posteriors."""
-    chunks = (target.normal(streams.stream(seed, "elbo"), samples) for samples in target.chunks(SCORING_SAMPLES))
-    sums = [_elbo_terms(target, correction, standard).cpu().double().sum(1) for standard in chunks]
+    chunks = (target.draw(streams.stream(seed, "elbo"), samples) for samples in target.chunks(SCORING_SAMPLES))
+    sums = [_elbo_terms(target, correction, drawn).cpu().double().sum(1) for drawn in chunks]
     return torch.stack(sums).sum(0) / SCORING_SAMPLES

@@ -6,21 +6,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from iwae.core import streams
-from iwae.core.batches import Batch, as_source, count_examples, ordered_batches
-from iwae.core.data import Split
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model, check_model
-from iwae.core.progress import Progress, log
-from iwae.core.validation import check_count
+from iwae.base import streams
+from iwae.base.errors import IwaeError
+from iwae.base.progress import Progress, log
+from iwae.base.validation import check_count
+from iwae.data.batches import Batch, count_examples
+from iwae.data.inputs import model_input
+from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate, Witness
+from iwae.evaluation.journal import Slot
 from iwae.evaluation.weights import WeightSummary
 from iwae.kernels.common.choice import choose_backend, model_obstacle
 from iwae.kernels.evaluate import binding
+from iwae.models.model import Model, check_model
+from iwae.models.wild_cells import name_cell, wild_cells
 
 # Work in one call. For PyTorch the cells bound the memory; for the native code, the wait for Ctrl-C.
 CELLS_AT_ONCE = {"reference": 2**20, "fused": 2**26}
 MAX_ROWS = 2**17
+LOWEST = torch.finfo(torch.float32).min
 
 LogWeights = Callable[[Batch, Tensor | None, streams.KeyedNoise], Tensor]
 
@@ -58,7 +62,7 @@ class Scoring:
         chunk_size: int | None = None,
     ) -> None:
         check_model(model)
-        self.model, self.source = model, as_source(x, model.description)
+        self.model, self.source = model, model_input(x, model.schema)
         self.samples, self.seed = check_count("samples", samples), check_count("seed", seed, least=0)
         self.backend = choose_backend(backend, "Evaluation", lambda: model_obstacle(model), binding.library)
         self.log_weights = _fused(model) if self.backend == "fused" else _reference(model)
@@ -66,22 +70,21 @@ class Scoring:
         self.batch_size = default if batch_size is None else check_count("batch_size", batch_size)
         self.chunk_size = None if chunk_size is None else check_count("chunk_size", chunk_size)
 
-    def run(
-        self, finished: Tensor | None = None, on_batch: Callable[[list[Tensor]], None] = lambda _: None
-    ) -> Estimate:
-        """`on_batch` sees the table so far, in parts. Given back as `finished`, that lets a stopped run go on."""
-        model, witness, state = self.model, Witness(self.model, self.source), None
-        parts, skip = ([], 0) if finished is None else ([finished], len(finished))
-        with (
-            model.evaluating(),
-            Progress(f"L_{self.samples}", count_examples(self.source), "examples", skip) as progress,
-        ):
-            for batch in witness.watch(ordered_batches(model, self.source, self.batch_size, self.seed)):
-                context, state = model.observe(batch.condition, state)
+    def run(self) -> Estimate:
+        model, witness, slot = self.model, Witness(self.model, self.source), Slot()
+        parts, wild = list(slot.saved.values()), dict[int, str]()
+        skip, total = sum(map(len, parts)), count_examples(self.source)
+        with model.evaluating(), Progress(f"L_{self.samples}", total, "examples", skip) as progress:
+            for batch, context in witness.batches(self.batch_size, self.seed):
+                wild |= wild_cells(model, batch)
                 if (skip := skip - len(batch)) < 0:
                     parts.append(self._score(batch, context))
-                    on_batch(parts)
+                    slot.keep(lambda: {"table": torch.cat(parts)})
                     progress.advance(len(batch))
+        if wild:
+            log.warning(
+                f"{len(wild):,} example(s) hold a wild cell, and may decide the mean. {next(iter(wild.values()))}"
+            )
         return Estimate.from_table(torch.cat(parts), self.samples, witness.scored())
 
     def _score(self, batch: Batch, context: Tensor | None) -> Tensor:
@@ -90,12 +93,11 @@ class Scoring:
         for first in range(0, self.samples, chunk):
             noise = streams.KeyedNoise(key, batch.examples, range(first, min(first + chunk, self.samples)))
             summary.add(self.log_weights(batch, context, noise))
-        check_finite(summary.bound(), batch)
-        return summary.table()
+        return finite_table(summary, self.model, batch)
 
 
 def _reference(model: Model) -> LogWeights:
-    return lambda batch, context, noise: model.weigh(batch.x, noise, context)
+    return lambda batch, context, noise: model.infer(batch.x, noise, len(noise.samples), context).log_weights
 
 
 def _fused(model: Model) -> LogWeights:
@@ -119,10 +121,17 @@ def _default_chunk_size(batch: Batch, backend: str) -> int:
     return max(1, _rows_at_once(batch.x[0].numel(), backend) // len(batch))
 
 
-def check_finite(bound: Tensor, batch: Batch) -> None:
-    if not bound.isfinite().all():
-        example = batch.examples[int((~bound.isfinite()).nonzero()[0])] + 1
-        raise IwaeError(
-            f"The log-likelihood of example {example} is not finite. "
-            "Check that example for extreme values, and the model for weights that have diverged."
-        )
+def finite_table(summary: WeightSummary, model: Model, batch: Batch) -> Tensor:
+    """An example whose weights overflow gets the lowest score that there is, and the others keep theirs."""
+    table = summary.table()
+    for row in (~summary.bound().isfinite()).nonzero().flatten().tolist():
+        sizes = model.likelihood.encoder_input(batch.x[row : row + 1]).abs()
+        if not all(parameter.isfinite().all() for parameter in model.parameters()) or sizes.max() <= 1:
+            raise IwaeError(
+                f"The log-likelihood of example {batch.examples[row] + 1} is not finite. "
+                "Check the model for weights that have diverged."
+            )
+        sizes = sizes if sizes.numel() == batch.x[row].numel() else batch.x[row].nan_to_num(0.0).abs()
+        log.warning(f"{name_cell(model, batch, row, int(sizes.argmax()))}. Its score overflows, and is {LOWEST:.3g}.")
+        table[row] = table.new_tensor([0, 1, torch.nan] + [LOWEST] * (table.shape[1] - WeightSummary.FIRST_BOUND))
+    return table

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iwae.core.data import Data, Split
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model, check_model
-from iwae.core.validation import check_count
+from iwae.base.errors import IwaeError
+from iwae.base.validation import check_count
+from iwae.data.splits import Data, Split
+from iwae.models.model import Model, check_model
 
 MAX_CLASSES, MAX_TRAINING_EXAMPLES = 1000, 60_000
 
@@ -58,9 +58,7 @@ def linear_probe(model: Model, data: Data, *, top_k: int = 5, threshold: float =
 
 def all_codes(model: Model, x: Any, seed: int = 0) -> Tensor:
     """The posterior means of every layer, side by side."""
-    return torch.cat(
-        [model.encode(x, layer=layer + 1, seed=seed).flatten(1) for layer in range(len(model.units))], dim=1
-    )
+    return torch.cat([layer.flatten(1) for layer in model.codes(x, seed)], dim=1)
 
 
 def top_k_accuracy(logits: Tensor, labels: Tensor, k: int) -> float:

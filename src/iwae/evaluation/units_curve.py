@@ -4,21 +4,21 @@ from typing import Any
 
 import torch
 
-from iwae.core.model import Model
+from iwae.base.errors import NotPrunable
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.comparison import compare
 from iwae.evaluation.estimate import rounded
 from iwae.evaluation.likelihood import Scoring
-from iwae.evaluation.pruning import keep_units
-from iwae.evaluation.wiring import NotPrunable
+from iwae.evaluation.pruning import keep_units, pruning_obstacle
+from iwae.models.model import Model
 
 
 def nll_by_units_kept(
     model: Model, activity: Activity, x: Any, samples: int, seed: int, backend: str
 ) -> dict[int, dict[str, float]]:
     """Every layer keeps at least its most active unit. Changes are paired with the whole model."""
-    if not activity:
-        raise NotPrunable("This model cannot be pruned: its latent layer is a map, not a flat vector.")
+    if obstacle := pruning_obstacle(model):
+        raise NotPrunable(obstacle)
     priority = torch.cat([layer.index_fill(0, layer.argmax(), torch.inf) for layer in activity])
     rank = priority.argsort(descending=True, stable=True).argsort()
     whole, curve = Scoring(model, x, samples, seed, backend).run(), {}

@@ -1,67 +1,85 @@
 """`fit`: the training loop behind one call."""
 
+import inspect
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, Unpack
 
 import torch
 
-from iwae.core.data import Data, Split
-from iwae.core.devices import resolve_device
-from iwae.core.errors import IwaeError
-from iwae.core.files import PathLike
-from iwae.core.model import Model, check_model
-from iwae.core.run import Run
-from iwae.core.validation import Checked, Count, Natural, Positive, check, check_choice, check_count
-from iwae.harness.run_folder import KeepInFolder, OpenFolder, RunFolder
+from iwae.base.errors import IwaeError
+from iwae.base.files import PathLike
+from iwae.base.import_paths import label
+from iwae.base.progress import log
+from iwae.base.validation import Checked, Count, Natural, Positive, check, check_choice, check_count
+from iwae.data.splits import Data
+from iwae.harness.continuing import continued_settings, remember
+from iwae.harness.run_folder import KeepInFolder, RunFolder
 from iwae.harness.standard_hooks import ReportTime
+from iwae.models.model import Model, check_model
+from iwae.models.run import Run
 from iwae.training import distributed
-from iwae.training.backends import choose_training_backend
 from iwae.training.course import Course
-from iwae.training.feeds import Loading, make_feed
+from iwae.training.feeds import Loading
 from iwae.training.hooks import Hook, ShowProgress
-from iwae.training.loop import train
-from iwae.training.monitor import EpochMonitor, Metric
-from iwae.training.recipes import RECIPES, AnyStage, make_stage, resolve_settings
+from iwae.training.loop import Training
+from iwae.training.monitor import Metric
+from iwae.training.options import OPTIONS, Options
+from iwae.training.recipes import AnyStage, Recipe, find_recipe, make_stage
+from iwae.training.verdict import Verdict
 
 
 def fit(
     model: Model | Run,
     data: Data,
-    k: int = 1,
+    k: int | None = None,
     epochs: int | None = None,
     *,
-    objective: str = "iwae",
-    groups: int | None = None,
-    beta: float | None = None,
-    alpha: float | None = None,
-    resample: int | None = None,
-    recipe: str = "released",
+    recipe: str | None = None,
     schedule: Sequence[tuple[int, float] | tuple[int, float, int]] | None = None,
     lr: float | None = None,
     scheduler: str | Mapping[str, Any] | None = None,
-    optimizer: str | None = None,
-    momentum: float | None = None,
-    weight_decay: float | None = None,
-    batch_size: int | None = None,
-    shuffle: bool | None = None,
-    drop_last: bool | None = None,
     workers: int = 0,
     pin_memory: bool = False,
     metrics: Mapping[str, Metric] | None = None,
     hooks: Sequence[Hook] = (),
     folder: PathLike | RunFolder | None = None,
-    seed: int = 0,
     backend: str = "auto",
     device: str | torch.device | None = None,
+    **options: Unpack[Options],
 ) -> Run:
     """Trains `model` in place for `epochs`, or through a `schedule` of (epochs, lr) stages.
 
-    A stage (epochs, lr, k) uses at most that many samples. Given a run, it goes on from there with the optimiser's
-    state. `recipe` supplies the settings left as None. `metrics` are functions of the run whose values join its
-    history after each epoch. docs/training.md has the rest.
+    A stage (epochs, lr, k) uses at most that many samples. Given a run, it goes on from there with the run's own
+    settings and optimiser state. `recipe` supplies the settings left as None, and is `released` by default. `metrics`
+    are functions of the run whose values join its history after each epoch. docs/training.md has the rest.
     """
     run = model if isinstance(model, Run) else Run(model)
+    _check_arguments(run, data, hooks, options, loading=bool(workers or pin_memory))
+    own = find_recipe(recipe or "released", data.schema)
+    settings = continued_settings(run, own, recipe is not None, {"k": k, **options})
+    if run.step:
+        objective, optimizer = (label(settings.stored()[name]) for name in ("objective", "optimizer"))
+        log.info(
+            f"Going on from step {run.step:,} with k={settings.k}, {objective}, {optimizer}, seed {settings.seed}."
+        )
+    if run.history and lr is schedule is scheduler is recipe is None and not callable(settings.optimizer):
+        lr = run.history[-1]["lr"]
+    stages = _stages(epochs, lr, schedule, own)
+    course = Course(stages, settings, run.epoch, scheduler, nominal=stages[0].lr if lr is schedule is None else None)
+    run.schedule = {"stages": stages, "scheduler": json.loads(json.dumps(course.scheduler, default=repr))}
+
+    loading = Loading(check_count("workers", workers, least=0), pin_memory)
+    training = Training(run, data, course, backend, device, loading, metrics)
+    remember(run, settings, options.get("objective"))
+    folder = folder if folder is None or isinstance(folder, RunFolder) else RunFolder(folder)
+    with nullcontext() if folder is None or distributed.rank() else folder.locked():
+        resume = None if folder is None else KeepInFolder(folder, data)
+        return training.train([*hooks, ShowProgress(), Verdict(data), ReportTime()], resume)
+
+
+def _check_arguments(run: Run, data: Data, hooks: Sequence[Hook], options: Mapping[str, Any], loading: bool) -> None:
     check_model(run.model)
     if not isinstance(data, Data):
         raise IwaeError(f"data is a {type(data).__name__}. Wrap it: iwae.load_dataset(array) or iwae.Data(dataset).")
@@ -70,30 +88,13 @@ def fit(
             raise IwaeError(f"hooks holds a {type(hook).__name__}. Each should be an instance of iwae.Hook.")
         if hook.every is not None:
             check_count("every", hook.every)
-    estimator = {"k": k, "objective": objective, "groups": groups, "beta": beta, "alpha": alpha, "resample": resample}
-    optimisation = {"optimizer": optimizer, "momentum": momentum, "weight_decay": weight_decay}
-    batching = {"batch_size": batch_size, "shuffle": shuffle, "drop_last": drop_last}
-    if isinstance(data.train, torch.utils.data.DataLoader) and (
-        workers or pin_memory or set(batching.values()) != {None}
-    ):
+    for name in options:
+        check_choice("An argument of fit", name, list(inspect.signature(fit).parameters))
+    batching = any(options.get(name) is not None for name in ("batch_size", "shuffle", "drop_last"))
+    if isinstance(data.train, torch.utils.data.DataLoader) and (loading or batching):
         raise IwaeError(
             "A DataLoader brings its own batch_size, shuffle, drop_last, workers and pin_memory. Set them there."
         )
-    settings = resolve_settings(recipe, seed=seed, **estimator, **optimisation, **batching)
-    stages = _stages(epochs, lr, schedule, recipe)
-    course = Course(stages, settings, run.epoch, scheduler)
-    run.schedule = {"stages": stages, "scheduler": json.loads(json.dumps(course.scheduler, default=repr))}
-
-    run.model.to(distributed.join(run.model.like.device if device is None else resolve_device(device)))
-    feed = make_feed(data.train, run.model, settings, Loading(check_count("workers", workers, least=0), pin_memory))
-    monitor = EpochMonitor(run.model, data, settings.batch_size, metrics)
-    backend = choose_training_backend(backend, run.model, feed, settings)
-    hooks = [*hooks, ShowProgress(), ReportTime()]
-    if folder is not None:
-        folder = folder if isinstance(folder, RunFolder) else RunFolder(folder)
-        run.data_hash = data.train.content_hash() if isinstance(data.train, Split) else None
-        hooks = [OpenFolder(folder), *hooks, *[KeepInFolder(folder)] * folder.save]
-    return train(run, feed, course, monitor, backend, hooks)
 
 
 class CheckedStage(Checked):
@@ -102,14 +103,23 @@ class CheckedStage(Checked):
     k: Count | None = None
 
 
-def _stages(epochs: int | None, lr: float | None, schedule: Any, recipe: str) -> list[AnyStage]:
-    check_choice("recipe", recipe, list(RECIPES))
+def _stages(epochs: int | None, lr: float | None, schedule: Any, recipe: Recipe) -> list[AnyStage]:
     if (epochs is None) == (schedule is None) or (schedule is not None and lr is not None):
         raise IwaeError("Give either epochs (and lr, if you like) or a schedule, such as iwae.paper_schedule().")
-    stages = [(epochs, RECIPES[recipe].stages[0].lr if lr is None else lr)] if schedule is None else schedule
+    stages = [(epochs, recipe.stages[0].lr if lr is None else lr)] if schedule is None else schedule
     if not isinstance(stages, Sequence) or not all(isinstance(s, Sequence) and len(s) in (2, 3) for s in stages):
         raise IwaeError(
             "schedule should be a list of (epochs, lr) pairs or (epochs, lr, k), such as [(1, 1e-3), (3, 7e-4)]."
         )
     fields = (dict(zip(CheckedStage.model_fields, stage, strict=False)) for stage in stages)
     return [make_stage(**check(CheckedStage, values).model_dump()) for values in fields]
+
+
+def _with_each_option(signature: inspect.Signature) -> inspect.Signature:
+    """So that `help` and notebooks list them, as type checkers do."""
+    *own, _ = signature.parameters.values()
+    listed = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in OPTIONS if name != "k"]
+    return signature.replace(parameters=[*own, *listed])
+
+
+vars(fit)["__signature__"] = _with_each_option(inspect.signature(fit))

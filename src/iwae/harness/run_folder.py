@@ -2,21 +2,26 @@
 
 import logging
 import math
-import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from iwae.core import checkpoint
-from iwae.core.errors import DivergedError, IwaeError
-from iwae.core.files import PathLike, read_json, write_bytes, write_json
-from iwae.core.progress import log
-from iwae.core.run import Run
-from iwae.core.tensorfile import read_tensors
-from iwae.core.validation import check_choice
-from iwae.training.hooks import Hook, describe_row
+from filelock import FileLock, Timeout
+
+from iwae.base.errors import DivergedError, IwaeError
+from iwae.base.files import PathLike, read_json, same_file, write_bytes, write_error, write_json
+from iwae.base.import_paths import label
+from iwae.base.progress import log
+from iwae.base.tensorfile import read_tensors
+from iwae.base.validation import check_choice
+from iwae.data.splits import Data, Split
+from iwae.models import checkpoint
+from iwae.models.run import Run
+from iwae.training.hooks import describe_row
+from iwae.training.resuming import Resume
 
 MANIFEST = ".written.json"
-SECONDS_BETWEEN_SAVES = 20
+LAST, LOCK = "last.safetensors", ".lock"
 COUNTERS = ("epoch", "step", "k")
 
 
@@ -43,6 +48,26 @@ class RunFolder:
             )
         self.path, self.best, self.maximise = Path(path), best, maximise
         self.fresh, self.save, self.load = fresh, save, load
+        self._lock = FileLock(self.path / LOCK, timeout=0)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out. The operating system holds the lock, so it ends with the process, however that ends."""
+        try:
+            if self.save:
+                self._lock.acquire()
+        except Timeout:
+            raise IwaeError(f"Another run is training in {self.path}. Wait for it, or choose another folder.") from None
+        except OSError as error:
+            raise write_error(self.path, error) from None
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def owns(self, path: PathLike) -> bool:
+        """Whether a run wrote this file, and so may replace or delete it."""
+        return any(same_file(self.path / name, path) for name in self._written())
 
     def file(self, name: str) -> Path:
         """A path in the folder for an output of your own, which `fresh` will delete too."""
@@ -73,65 +98,58 @@ class RunFolder:
         return read_json(self.path / MANIFEST) if (self.path / MANIFEST).exists() else []
 
 
-class OpenFolder(Hook):
-    """Comes before the other hooks, so that they see the resumed run."""
+class KeepInFolder(Resume):
+    def __init__(self, folder: RunFolder, data: Data) -> None:
+        super().__init__(folder.path / LAST)
+        self.folder, self.data_hash = folder, data.train.content_hash() if isinstance(data.train, Split) else None
+        self.handler: logging.Handler = logging.NullHandler()
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
-
-    def before_training(self, run: Run) -> None:
-        folder, last = self.folder, self.folder.path / "last.safetensors"
+    def restore(self, run: Run) -> None:
+        folder = self.folder
         if folder.best is not None:
             check_choice("best", folder.best, [name for name in run.metric_names if name not in COUNTERS])
+        self.best = folder.best or ("validation_nll" if "validation_nll" in run.metric_names else None)
         if folder.fresh:
             folder.clear()
-        if not last.exists():
-            return
-        if not folder.load:
-            if folder.save:
-                raise IwaeError(
-                    f"{folder.path} holds a run that load=False would overwrite. Start afresh with fresh=True."
-                )
-            return
-        stored = read_tensors(last, "checkpoint")[0]
-        changes = [f"{name} was {was}" for name, was in stored["settings"].items() if run.settings.get(name) != was]
+        if self.path.exists() and folder.load:
+            self._check_same_run(run)
+            super().restore(run)
+        elif self.path.exists() and folder.save:
+            raise IwaeError(f"{folder.path} holds a run that load=False would overwrite. Start afresh with fresh=True.")
+
+    def _check_same_run(self, run: Run) -> None:
+        stored = read_tensors(self.path, "checkpoint")[0]
+        was = stored["settings"]
+        changes = [f"{name} was {label(was.get(name))}" for name, now in run.settings.items() if was.get(name) != now]
         if stored["architecture"] != run.model.architecture:
             changes.append("the networks were different")
         if (
-            stored["hook_state"].get("data") != run.data_hash
-            or stored["data"]["likelihood"] != run.model.likelihood.name
+            stored["hook_state"].get("data") != self.data_hash
+            or stored["data"]["likelihood"] != run.model.schema.likelihood
         ):
             changes.append("the data were different")
         if changes:
             raise IwaeError(
-                f"{folder.path} holds a run with other settings: {'; '.join(changes)}. "
+                f"{self.folder.path} holds a run with other settings: {'; '.join(changes)}. "
                 "Use the same ones to resume it, choose another folder, or start afresh (fresh=True, or --fresh)."
             )
-        run.resume_from(checkpoint.load(last, run.model))
-        log.info(f"Resuming {folder.path} at step {run.step:,}, after {run.epoch:,} finished epochs.")
-
-
-class KeepInFolder(Hook):
-    """Comes after the other hooks, so that it saves their state too."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.last_saved = folder, time.monotonic()
 
     def before_training(self, run: Run) -> None:
         folder, parameters = self.folder, run.model.count_parameters(trainable=True)
-        self.best = folder.best or ("validation_nll" if "validation_nll" in run.metric_names else None)
-        self.last, self.log_file = folder.file("last.safetensors"), folder.file("log.txt")
-        run.hook_state["data"] = run.data_hash
+        if not folder.save:
+            return
+        _, log_file = folder.file(LAST), folder.file("log.txt")
+        run.hook_state["data"] = self.data_hash
         settings = run.settings | run.schedule | {"best": self.best, "trainable_parameters": parameters}
         write_json(folder.file("settings.json"), settings | {"architecture": run.model.architecture})
-        self.handler = logging.FileHandler(self.log_file, encoding="utf-8")
+        self.handler = logging.FileHandler(log_file, encoding="utf-8")
         self.handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         log.addHandler(self.handler)
         log.info(f"The model has {parameters:,} trainable parameters. The run is kept in {folder.path}.")
 
-    def on_tick(self, run: Run) -> None:
-        if time.monotonic() - self.last_saved >= SECONDS_BETWEEN_SAVES:
-            self._save(run)
+    def save(self, run: Run) -> None:
+        if self.folder.save:
+            super().save(run)
             self._write_records(run)
 
     def after_epoch(self, run: Run) -> None:
@@ -139,25 +157,20 @@ class KeepInFolder(Hook):
         self._save_if_best(run)
 
     def after_training(self, run: Run) -> None:
-        self._save(run)
-        self._write_records(run)
+        self.save(run)
         self._close()
 
     def on_stop(self, run: Run, error: BaseException) -> None:
         try:
-            if not isinstance(error, DivergedError):
+            if self.folder.save and not isinstance(error, DivergedError):
                 self._save_if_best(run)
-                self._save(run)
+                super().save(run)
                 log.info(f"Stopped at step {run.step:,}, and saved. The same call resumes from there.")
         finally:
             self._close()
 
-    def _save(self, run: Run) -> None:
-        checkpoint.save(run, self.last)
-        self.last_saved = time.monotonic()
-
     def _save_if_best(self, run: Run) -> None:
-        if self.best is None or run.position.batch or not run.history:
+        if self.best is None or not self.folder.save or run.position.batch or not run.history:
             return
         sign = -1 if self.folder.maximise else 1
         *earlier, latest = (sign * row.get(self.best, math.nan) for row in run.history)
@@ -177,9 +190,9 @@ class KeepInFolder(Hook):
         plots = {"loss": (losses, "NLL bound (nats)")}
         plots |= {name: ({name: name}, name) for name in names if name not in (*COUNTERS, *losses)}
         with drawing.styled():
-            for name, (series, label) in plots.items():
+            for name, (series, title) in plots.items():
                 write_bytes(
-                    self.folder.file(f"plots/{name}.png"), drawing.as_png(charts.curves(run.history, series, label))
+                    self.folder.file(f"plots/{name}.png"), drawing.as_png(charts.curves(run.history, series, title))
                 )
 
     def _close(self) -> None:

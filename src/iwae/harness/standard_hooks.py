@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from iwae.core import checkpoint, streams
-from iwae.core.errors import DivergedError, IwaeError
-from iwae.core.files import PathLike
-from iwae.core.progress import log
-from iwae.core.run import Run
+from iwae.base import streams
+from iwae.base.errors import DivergedError, IwaeError
+from iwae.base.files import PathLike
+from iwae.base.progress import log
+from iwae.models import checkpoint
+from iwae.models.run import Run
 from iwae.training.hooks import Hook, describe_row
 from iwae.training.monitor import Metric
 

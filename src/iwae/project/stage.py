@@ -6,13 +6,12 @@ Projects made by `iwae init` have this command in their dvc.yaml, so it must sta
 import runpy
 import sys
 
-from iwae.core.files import write_text
-from iwae.project.template import code_by_stage, register_stages
+from iwae.base.files import write_text
+from iwae.base.fingerprints import fingerprint
+from iwae.pipeline.template import code_by_stage, register_stages
 
 
 def fingerprint_library() -> None:
-    from stages.common.inputs import fingerprint
-
     for stage, paths in code_by_stage().items():
         write_text(f"data/code/{stage}", "".join(f"{fingerprint(path)} {path.name}\n" for path in paths))
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from iwae.core.moments import ACTIVE_FROM
-from iwae.evaluation.estimate import PARETO_K_LIMIT, Estimate
+from iwae.evaluation.estimate import Estimate
+from iwae.models.moments import ACTIVE_FROM
 from iwae.report.drawing import BLUE, GREY, log_scale, mark, new_axes
 
 History = Sequence[Mapping[str, float]]
@@ -73,7 +73,7 @@ def pareto_histogram(estimate: Estimate) -> Any:
     axes, values = new_axes("Pareto k-hat", "test examples"), estimate.pareto_k.numpy()
     values = values[np.isfinite(values)]
     axes.hist(values.clip(max=np.percentile(values, 99.5)), bins=30, color=BLUE, rwidth=0.92)
-    mark(axes, PARETO_K_LIMIT, f"reliable up to {PARETO_K_LIMIT}")
+    mark(axes, estimate.pareto_k_limit, f"reliable up to {estimate.pareto_k_limit:.2f}")
     return axes
 
 

@@ -10,12 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from iwae.core.data import Split
-from iwae.core.files import PathLike, replacing
-from iwae.core.model import Model
+from iwae.base.files import PathLike, replacing
+from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.probe import all_codes
+from iwae.models.model import Model
+from iwae.models.trace import noise_columns
 
+NOISE_BY_POSITION = (
+    "Noise is drawn by row number, so the same row in another place scores differently, by about its mc_stderr. "
+    "Pixels that are binarised at random are drawn by row number too, which moves it further."
+)
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -30,8 +35,8 @@ def write_codes(path: PathLike, splits: Mapping[str, Split], model: Model, seed:
     first = next(iter(splits.values()))[:1]
     names = [
         f"h{layer}_{unit + 1}"
-        for layer, units in enumerate(model.units, start=1)
-        for unit in units or range(model.encode(first, layer=layer).numel())
+        for layer, (units, code) in enumerate(zip(model.units, model.codes(first), strict=True), start=1)
+        for unit in noise_columns(units, code.shape[1:])
     ]
     _write(path, splits, names, torch.cat([all_codes(model, split, seed) for split in splits.values()]))
 

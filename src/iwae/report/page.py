@@ -8,22 +8,23 @@ from typing import Any
 
 import jinja2
 
-from iwae.core.data import Split
-from iwae.core.run import Run
+from iwae.base.import_paths import label
+from iwae.data.splits import Data
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.estimate import Estimate
+from iwae.models.run import Run
+from iwae.objectives import OBJECTIVES
 from iwae.report import charts
 from iwae.report.drawing import as_png, styled
 from iwae.report.pictures import model_pictures
 from iwae.report.published import published_result
-
-TITLES = {"dreg": "DReG", "renyi": "Rényi"}
+from iwae.training.verdict import why_useless
 
 
 @dataclass
 class Findings:
     run: Run
-    test: Split
+    data: Data
     estimates: dict[str, Estimate]  # "test", and perhaps "train"
     activity: Activity
     metrics: dict[str, dict[str, Any]]  # as in metrics/, by the file's stem: pruned, ais, bdmc, gap, probe, units_curve
@@ -37,7 +38,7 @@ def draw_figures(findings: Findings) -> dict[str, bytes]:
     """PNG files by name."""
     run, test, stages = findings.run, findings.estimates["test"], findings.stage_epochs
     with styled():
-        figures = model_pictures(run.model, findings.test, findings.seed)
+        figures = model_pictures(run.model, findings.data.test, findings.seed)
         for layer, variances in enumerate(findings.activity, start=1):
             figures[f"activity_layer{layer}"] = charts.activity_histogram(variances)
         if run.history:
@@ -71,10 +72,12 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
     return environment.get_template("page.html").render(
         run=run,
         model=run.model,
-        data=run.model.description,
+        data=run.model.schema,
         objective=_objective(findings),
         scores={name: estimate.metrics() for name, estimate in findings.estimates.items()},
+        useless=why_useless(run, findings.data),
         warning=test.warning(),
+        limit=test.pareto_k_limit,
         active=findings.activity.active(),
         sizes=[len(layer) for layer in findings.activity],
         metrics=findings.metrics,
@@ -92,7 +95,12 @@ def _fixed(pattern: str) -> Any:
 def _objective(findings: Findings) -> str:
     def name(settings: dict[str, Any]) -> str:
         objective, k = settings["objective"], settings["k"]
-        title = "VAE" if (objective, k) == ("iwae", 1) else TITLES.get(objective, objective.upper())
+        title = (
+            label(objective)
+            if isinstance(objective, dict) or objective not in OBJECTIVES
+            else OBJECTIVES[objective].title
+        )
+        title = "VAE" if (objective, k) == ("iwae", 1) else title
         return f"{title} (k = {k})"
 
     return ", then ".join(
@@ -102,9 +110,9 @@ def _objective(findings: Findings) -> str:
 
 def _settings(findings: Findings) -> dict[str, Any]:
     model = findings.run.model
-    data = {"data": model.description.name, "features": model.description.features, "likelihood": model.likelihood.name}
+    data = {"data": model.schema.name, "features": model.schema.features, "likelihood": model.likelihood.name}
     networks = {"networks" if key == "kind" else key: value for key, value in model.architecture.items()}
-    values = (
-        data | {"binarisation": model.description.binarisation} | networks | findings.run.settings | findings.settings
-    )
-    return {name: value for name, value in values.items() if value is not None}
+    values = data | {"binarisation": model.schema.binarisation} | networks | findings.run.settings | findings.settings
+    return {
+        name: label(value) if isinstance(value, dict) else value for name, value in values.items() if value is not None
+    }

@@ -8,8 +8,11 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from iwae.core.data import Split
-from iwae.core.model import Model
+from iwae.data.splits import Split
+from iwae.models.chain import Chain
+from iwae.models.model import Model
+from iwae.models.networks import TanhMLP
+from iwae.models.trace import at_mean
 from iwae.report import tables
 from iwae.report.drawing import image_grid
 
@@ -18,11 +21,10 @@ MOST_WEIGHT_TILES = 400
 
 def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
     """By name. Weights are left out where no layer maps onto the data."""
-    if model.description.image_shape is None:
+    if model.schema.image_shape is None:
         x = test[:2000].observed(seed)
         pictures: dict[str, Any] = {"reconstructions": tables.reconstructions(model, x, reconstruct(model, x))}
-        if model.units[-1] is not None:
-            pictures["samples"] = tables.marginals(model, x, model.sample(5000, seed=seed, mean=False).cpu())
+        pictures["samples"] = tables.marginals(model, x, model.sample(5000, seed=seed, mean=False).cpu())
         return pictures | {
             name: tables.weight_map(model, rows) for name, rows in outer_weights(model).items() if rows.ndim == 2
         }
@@ -30,40 +32,40 @@ def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
     # Each row of examples above its reconstructions.
     both = torch.cat([torch.cat(pair) for pair in zip(x.split(10), reconstruct(model, x).split(10), strict=True)])
     pictures = {"reconstructions": data_grid(model, both, min(10, len(x)))}
-    if model.units[-1] is not None:
-        pictures["samples"] = data_grid(model, model.sample(100, seed=seed), 10)
+    pictures["samples"] = data_grid(model, model.sample(100, seed=seed), 10)
     return pictures | {name: weight_grid(model, rows) for name, rows in outer_weights(model).items()}
 
 
 def reconstruct(model: Model, x: Tensor) -> Tensor:
     with model.evaluating():
-        return model.likelihood.mean(model.decode(model.encode(x).unsqueeze(1), None, x.shape[1:])).squeeze(1).cpu()
+        return model.likelihood.mean(model.trace(x.to(model.like), at_mean).outputs).squeeze(1).cpu()
 
 
 def data_grid(model: Model, x: Tensor, columns: int) -> Image.Image:
-    assert model.description.image_shape is not None
-    images = x.cpu().double().reshape(-1, *model.description.image_shape).numpy()
-    ranges = {"bernoulli": (0, 1), "discretised": (0, 255)}
-    low, high = ranges.get(model.likelihood.name) or np.nanpercentile(images, [0.5, 99.5])
+    assert model.schema.image_shape is not None
+    images = x.cpu().double().reshape(-1, *model.schema.image_shape).numpy()
+    low, high = model.likelihood.shades or np.nanpercentile(images, [0.5, 99.5])
     return image_grid((images - low) / ((high - low) or 1), columns)
 
 
 def weight_grid(model: Model, rows: Tensor) -> Image.Image:
     """Each tile on its own scale, with zero as mid-grey."""
     rows = rows[:MOST_WEIGHT_TILES]
-    tiles = rows.reshape(len(rows), *(model.description.image_shape or ())) if rows.ndim == 2 else rows
+    tiles = rows.reshape(len(rows), *(model.schema.image_shape or ())) if rows.ndim == 2 else rows
     scaled = 0.5 + 0.5 * tiles / tiles.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12)
     return image_grid(scaled.numpy(), math.ceil(math.sqrt(len(rows))), width=880)
 
 
 def outer_weights(model: Model) -> dict[str, Tensor]:
     """The encoder's first weights and the decoder's last, with a row or a filter for each hidden unit."""
-    features, found = model.description.features, {}
+    if not isinstance(model, Chain):
+        return {}
+    features, found = model.schema.features, {}
     first = next((m for m in model.encoders[0].modules() if isinstance(m, nn.Linear | nn.Conv2d)), None)
     if isinstance(first, nn.Conv2d) or (first is not None and first.in_features == features):
         found["encoder_weights"] = first.weight
     decoder = [m for m in model.decoders[0].modules() if isinstance(m, nn.Linear)]
-    if model.architecture["kind"] == "mlp":
+    if isinstance(model.decoders[0], TanhMLP) and model.likelihood.widths[0] == features:
         found["decoder_weights"] = decoder[-len(model.likelihood.heads)].weight.T
     elif decoder and decoder[-1].out_features == features:
         found["decoder_weights"] = decoder[-1].weight.T

@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from iwae.core.run import Run
-from iwae.core.sizes import PAPER_LATENT, resolve_sizes
+from iwae.models.run import Run
+from iwae.models.sizes import PAPER_LATENT, resolve_sizes
 from iwae.training.presets import CONTINUATION_K
 from iwae.training.recipes import RECIPES, paper_schedule, resolve_settings
 
@@ -48,11 +48,11 @@ def published_result(
 
     `test` holds the test metrics, and `before` the settings from before a change of objective.
     """
-    description, layers = run.model.description, len(run.model.units)
-    if not description.builtin or description.name not in SIZES or description.likelihood != "bernoulli":
+    schema, layers = run.model.schema, len(run.model.units)
+    if not schema.builtin or schema.name not in SIZES or schema.likelihood != "bernoulli":
         return None, ["the paper has no result for these data"]
     settings, reasons = before or run.settings, []
-    key = (description.name, layers, settings.get("objective", ""), settings.get("k", 0))
+    key = (schema.name, layers, str(settings.get("objective", "")), settings.get("k", 0))
     if before is None:
         result = TEST_NLL.get(key)
     else:
@@ -62,10 +62,10 @@ def published_result(
     elif result is None:
         reasons.append("the paper has no result for this objective and k")
     reasons += _training_differences(run, before)
-    examples = SIZES[description.name][1]
+    examples = SIZES[schema.name][1]
     if test["samples"] != SAMPLES:
         reasons.append(f"the NLL here uses {test['samples']:,} samples, and the paper's {SAMPLES:,}")
-    if test["examples"] != examples or test["data"] != description.name:
+    if test["examples"] != examples or test["data"] != schema.name:
         reasons.append(f"it scores {test['examples']:,} examples of {test['data']}, not the {examples:,} test images")
     return (None if reasons else result), reasons
 
@@ -74,6 +74,8 @@ def is_paper_size(architecture: dict[str, Any]) -> bool:
     """For a model's architecture, or for the plan of `init`."""
     if architecture["kind"] != "mlp" or len(architecture["latent"]) not in PAPER_LATENT:
         return False
+    if {"prior", "posterior", "likelihood"} & set(architecture):
+        return False
     latent, hidden = resolve_sizes(len(architecture["latent"]))
     return architecture["latent"] == latent and all(
         architecture[key] == hidden for key in architecture if "hidden" in key
@@ -81,7 +83,7 @@ def is_paper_size(architecture: dict[str, Any]) -> bool:
 
 
 def _training_differences(run: Run, before: dict[str, Any] | None) -> list[str]:
-    recipe = "paper" if run.settings.get("optimizer") == RECIPES["paper"].optimizer else "released"
+    recipe = "paper" if run.settings.get("optimizer") == RECIPES["paper"].settings["optimizer"] else "released"
     stages = paper_schedule(recipe)
     rates = [stage.lr for stage in (stages if before is None else [*stages, stages[-1]]) for _ in range(stage.epochs)]
     if run.epoch != len(rates):
@@ -91,7 +93,7 @@ def _training_differences(run: Run, before: dict[str, Any] | None) -> list[str]:
         reasons.append("the learning rates differ from the paper's")
     if len({row["k"] for row in run.history}) > (1 if before is None else 2):
         reasons.append("k changed during training")
-    if run.step != len(rates) * math.ceil(SIZES[run.model.description.name][0] / BATCH):
+    if run.step != len(rates) * math.ceil(SIZES[run.model.schema.name][0] / BATCH):
         reasons.append("the batches or the training set differ from the paper's")
     expected = resolve_settings(recipe).model_dump(exclude={"k", "objective", "seed"})
     if changed := [name for name, value in expected.items() if (before or run.settings).get(name) != value]:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from iwae.core.model import Model
+from iwae.models.model import Model
 from iwae.report.drawing import BLUE, GREY, ORANGE
 
 MOST_PANELS, MOST_NAMED_ROWS = 12, 40
@@ -19,7 +19,7 @@ def marginals(model: Model, x: Tensor, samples: Tensor) -> Figure:
     for column, axes in _panels(figure, model, x.shape[1]):
         real, drawn = x[:, column][~x[:, column].isnan()].double().numpy(), samples[:, column].double().numpy()
         low, high = np.percentile(np.concatenate([real, drawn[: max(len(real), 100)]]), [0.5, 99.5])
-        whole = model.likelihood.name != "gaussian" and high - low <= 30
+        whole = model.likelihood.measure == "probability" and high - low <= 30
         bins = np.arange(np.floor(low) - 0.5, high + 1.5) if whole else np.linspace(low, high + (low == high), 21)
         for values, style in (
             (real, {"color": GREY, "alpha": 0.55}),
@@ -71,5 +71,5 @@ def _panels(figure: Figure, model: Model, columns: int) -> Iterator[tuple[int, A
 
 
 def _name(model: Model, column: int) -> str:
-    name = model.description.columns[column] if model.description.columns else f"column {column + 1}"
+    name = model.schema.columns[column] if model.schema.columns else f"column {column + 1}"
     return name if len(name) <= 22 else name[:21] + "…"

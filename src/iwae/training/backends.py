@@ -2,17 +2,21 @@
 
 from typing import Any, Protocol
 
-from iwae.core.model import Model
-from iwae.core.run import Run
+from iwae.base.import_paths import label
 from iwae.kernels.common.choice import choose_backend, model_obstacle
 from iwae.kernels.train import binding
+from iwae.models.model import Model
+from iwae.models.run import Run
 from iwae.training import distributed
+from iwae.training.averaging import Averaged
 from iwae.training.feeds import Feed, SplitFeed
 from iwae.training.fused import FusedAdam, FusedSoap
 from iwae.training.reference import ReferenceBackend
 from iwae.training.settings import Settings
 
 FUSED: dict[str, type[FusedAdam | FusedSoap]] = {"released_adam": FusedAdam, "adam": FusedAdam, "soap": FusedSoap}
+FUSED_SETTINGS = {"k", "objective", "groups", "beta", "alpha", "resample", "optimizer", "eps", "weight_decay"}
+FUSED_SETTINGS |= {"batch_size", "shuffle", "drop_last", "seed", "average"}
 
 
 class Backend(Protocol):
@@ -27,8 +31,10 @@ def choose_training_backend(requested: str, model: Model, feed: Feed, settings: 
 def make_backend(name: str, run: Run, feed: Feed, settings: Settings) -> Backend:
     if name == "fused":
         assert isinstance(feed, SplitFeed)
-        return FUSED[settings.optimizer](run, feed, settings)
-    return ReferenceBackend(run, feed, settings)
+        backend: Backend = FUSED[settings.optimizer](run, feed, settings)
+    else:
+        backend = ReferenceBackend(run, feed, settings)
+    return Averaged(backend, run, settings.average) if settings.average else backend
 
 
 def _obstacle(model: Model, feed: Feed, settings: Settings) -> str | None:
@@ -36,8 +42,13 @@ def _obstacle(model: Model, feed: Feed, settings: Settings) -> str | None:
         return obstacle
     if not isinstance(feed, SplitFeed):
         return "the data come from a Dataset or DataLoader"
-    if settings.optimizer not in FUSED:
-        return f"the optimiser is {settings.optimizer}, not Adam or SOAP"
+    if not isinstance(settings.optimizer, str) or settings.optimizer not in FUSED:
+        return f"the optimiser is {label(settings.stored()['optimizer'])}, not Adam or SOAP"
+    if settings.objective not in binding.ESTIMATORS:
+        return f"the kernels lack the objective {label(settings.stored()['objective'])}"
+    known = FUSED_SETTINGS | FUSED[settings.optimizer].further_settings
+    if unknown := [name for name, value in settings if value is not None and name not in known]:
+        return f"the kernels lack {', '.join(unknown)}"
     if not all(parameter.requires_grad for parameter in model.parameters()):
         return "some parameters are frozen"
     if distributed.processes() > 1:

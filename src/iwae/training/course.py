@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from iwae.core.errors import IwaeError
+from iwae.base.errors import IwaeError
 from iwae.training.optimizers import hyperparameters
 from iwae.training.recipes import AnyStage
 from iwae.training.schedulers import OWN, resolve_scheduler, torch_schedulers
@@ -18,7 +18,8 @@ History = Sequence[dict[str, float]]
 class Course:
     """An epoch's rate is its stage's rate times the scheduler's factor.
 
-    `span` holds the epochs over which the scheduler runs, when this course is only a part of them.
+    `span` holds the epochs over which the scheduler runs, when this course is only a part of them. Where the user
+    gave no rate, `nominal` is the recipe's first: an optimiser of their own then has its own rate in that one's place.
     """
 
     def __init__(
@@ -28,8 +29,9 @@ class Course:
         first_epoch: int = 0,
         scheduler: Any = None,
         span: range | None = None,
+        nominal: float | None = None,
     ) -> None:
-        self.settings = settings
+        self.settings, self.nominal = settings, nominal
         self.rates = [stage.lr for stage in stages for _ in range(stage.epochs)]
         self.most_samples = [stage.k for stage in stages for _ in range(stage.epochs)]
         self.epochs = range(first_epoch, first_epoch + len(self.rates))
@@ -47,8 +49,10 @@ class Course:
     def settings_in(self, epoch: int) -> Settings:
         return self.settings.with_at_most(self.most_samples[epoch - self.epochs.start])
 
-    def hyperparameters(self, epoch: int, history: History) -> dict[str, Any]:
+    def hyperparameters(self, epoch: int, history: History, own_rate: float | None = None) -> dict[str, Any]:
         lr, done = self.rates[epoch - self.epochs.start], epoch - self.span.start
+        if own_rate is not None and self.nominal is not None:
+            lr = own_rate * (lr / self.nominal)
         if self.curve is not None:
             return hyperparameters(self.settings, lr * self.curve.factor(done, len(self.span)))
         group = self.replay.after(done, [row for row in history if row["epoch"] > self.span.start])

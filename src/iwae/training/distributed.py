@@ -1,11 +1,13 @@
 """Several processes under `torchrun`. Each takes its share of every global batch."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.utils.data import DistributedSampler
 
 
 def join(device: torch.device) -> torch.device:
@@ -49,3 +51,14 @@ def from_first(value: Any) -> Any:
     if processes() > 1:
         dist.broadcast_object_list(box)
     return box[0]
+
+
+def tensors_from_first(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Through the CPU: a pickled GPU tensor would land on rank 0's device in every process."""
+    return from_first({name: tensor.cpu() for name, tensor in tensors.items()})
+
+
+def divides(source: Any) -> bool:
+    """Whether a loader already gives each process examples of its own."""
+    samplers = getattr(source, "sampler", None), getattr(getattr(source, "batch_sampler", None), "sampler", None)
+    return processes() > 1 and any(isinstance(sampler, DistributedSampler) for sampler in samplers)

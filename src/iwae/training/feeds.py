@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
-from iwae.core import streams
-from iwae.core.batches import Batch, as_source, loader_batches
-from iwae.core.data import Split
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model
+from iwae.base import streams
+from iwae.base.errors import IwaeError
+from iwae.data.batches import Batch, loader_batches
+from iwae.data.inputs import model_input
+from iwae.data.splits import Split
+from iwae.models.model import Model
+from iwae.models.trace import noise_columns
+from iwae.training import distributed
 from iwae.training.settings import Settings
 
 
@@ -29,6 +32,7 @@ class Loading:
 
 class Feed:
     steps_per_epoch: int | None
+    divided = False  # whether each process gets batches of its own
 
     def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
         """A batch may bring the noise for its `k` samples."""
@@ -57,7 +61,7 @@ class SplitFeed(IndexedFeed):
     def __init__(self, split: Split, model: Model, settings: Settings) -> None:
         super().__init__(len(split), settings)
         self.split = split
-        self.units = [] if None in model.units else [np.array(units) for units in model.units]
+        self.columns = [] if None in model.units else list(map(noise_columns, model.units, model.shapes))
 
     def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
         """Draws for many batches at once, because a draw for one is mostly overhead."""
@@ -68,7 +72,7 @@ class SplitFeed(IndexedFeed):
             examples = order[first : first + count]
             x = self.split.draw(pixel_key, examples, torch.from_numpy(examples))
             noise = streams.KeyedNoise(noise_key, examples, range(k))
-            block = Batch(x, examples, noise=[noise(layer, units) for layer, units in enumerate(self.units)] or None)
+            block = Batch(x, examples, noise=[noise(*layer) for layer in enumerate(self.columns)] or None)
             yield from (block[row : row + size] for row in range(0, len(block), size))
 
 
@@ -87,9 +91,8 @@ class DatasetFeed(IndexedFeed):
             generator=streams.generator(0),
         )
         for examples, collated in zip(indices, loader, strict=True):
-            batch = Batch.from_items(collated, 0, self.model.conditional)
-            self.model.likelihood.check(batch.x, rows=examples.tolist())
-            yield Batch(batch.x, examples, batch.condition)
+            batch = replace(Batch.from_items(collated, 0, self.model.conditional), examples=examples)
+            yield _checked(batch, self.model, streams.stream(self.settings.seed, "pixels", epoch))
 
 
 class SeededBatches(Dataset):
@@ -115,30 +118,41 @@ class LoaderFeed(Feed):
     def __init__(self, loader: DataLoader, model: Model, seed: int) -> None:
         self.loader, self.model, self.seed = loader, model, seed
         self.steps_per_epoch = None if isinstance(loader.dataset, IterableDataset) else len(loader)
+        self.divided = distributed.divides(loader)
+        if self.divided and model.recurrent:
+            raise IwaeError("A recurrent model's state cannot follow a DistributedSampler. Use a plain sampler.")
 
     def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
-        if hasattr(self.loader.sampler, "set_epoch"):
-            self.loader.sampler.set_epoch(epoch)
+        for sampler in (self.loader.sampler, getattr(self.loader.batch_sampler, "sampler", None)):
+            if sampler is not None and hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+        rank, processes = (distributed.rank(), distributed.processes()) if self.divided else (0, 1)
         for owner in (self.loader, self.loader.sampler):
             if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
                 generator.manual_seed(streams.stream(self.seed, "loader", epoch))
-        source = loader_batches(self.loader, self.model)
+        source = loader_batches(self.loader, self.model.conditional)
         for number in itertools.count():
-            streams.seed_globals(streams.stream(self.seed, "loader", epoch, number))
+            streams.seed_globals(streams.stream(self.seed, "loader", epoch, number * processes + rank))
             if (batch := next(source, None)) is None:
                 return
             if number >= start:
-                self.model.likelihood.check(batch.x, rows=batch.examples.tolist())
-                yield batch
+                batch = replace(batch, examples=batch.examples * processes + rank)
+                yield _checked(batch, self.model, streams.stream(self.seed, "pixels", epoch))
+
+
+def _checked(batch: Batch, model: Model, pixel_key: int) -> Batch:
+    batch = batch.read_as(model.schema, pixel_key)
+    model.likelihood.check(batch.x, rows=batch.examples)
+    return batch
 
 
 def make_feed(source: Any, model: Model, settings: Settings, loading: Loading) -> Feed:
-    source = as_source(source, model.description)
+    source = model_input(source, model.schema)
     if isinstance(source, Split):
         if not source.dynamic:
             for first in range(0, len(source), 10_000):
                 part = source[first : first + 10_000]
-                model.likelihood.check(part.values.float(), model.description.columns, part.rows.tolist())
+                model.likelihood.check(part.values.float(), model.schema.columns, part.rows)
         return SplitFeed(source, model, settings)
     if isinstance(source, IterableDataset):
         source = DataLoader(

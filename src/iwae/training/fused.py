@@ -8,18 +8,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from iwae.core import streams
-from iwae.core.errors import DivergedError
-from iwae.core.run import Run
+from iwae.base import streams
+from iwae.base.errors import DivergedError
 from iwae.kernels.train.binding import EpochKeys, Trainer
 from iwae.kernels.train.pacing import Pacer
+from iwae.models.run import Run
 from iwae.training.feeds import SplitFeed
 from iwae.training.settings import Settings
-from iwae.training.soap import Soap
+from iwae.training.stepping import Stepper
 from iwae.training.threads import Spread, one_thread_each
 
 
 class Fused:
+    further_settings: frozenset[str] = frozenset()
+
     def __init__(self, run: Run, feed: SplitFeed, settings: Settings) -> None:
         self.run, self.feed, self.settings = run, feed, settings
         self.epoch, self.order = -1, np.empty(0, np.int64)
@@ -68,6 +70,8 @@ class FusedSoap(Fused):
     There are two halves for any number of threads, which keeps the bits the same.
     """
 
+    further_settings = frozenset({"clip_norm", "clip_spikes", "warmup_steps"})
+
     def __init__(self, run: Run, feed: SplitFeed, settings: Settings) -> None:
         super().__init__(run, feed, settings)
         self.parameters = dict(run.model.named_parameters())
@@ -75,18 +79,17 @@ class FusedSoap(Fused):
         self.trainers = [Trainer(run.model, feed.split, half) for _ in range(2)]
         self.gradients = [{name: torch.empty_like(p) for name, p in self.parameters.items()} for _ in range(2)]
         self.threads_each = max(1, torch.get_num_threads() // 2)
-        self.optimizer = Soap(self.parameters, run.optimizer_state, run.step)
+        self.stepper = Stepper(run, settings)
 
     def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
         run, size, deadline = self.run, self.settings.batch_size, time.monotonic() + seconds
         remaining, keys = self.upcoming(steps)
-        self.optimizer.param_groups[0].update(hyperparameters)
         with one_thread_each() as spread:
             for first in range(0, len(remaining), size):
                 batch = remaining[first : first + size]
                 if not math.isfinite(bound := self._differentiate(batch, keys, spread)):
                     raise DivergedError(run.step + 1)
-                self.optimizer.step(spread)
+                self.stepper.step(lambda: None, hyperparameters, spread)
                 run.count_steps([bound], [len(batch)])
                 if time.monotonic() > deadline:
                     break

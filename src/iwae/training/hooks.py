@@ -4,11 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from iwae.core import checkpoint
-from iwae.core.errors import DivergedError
-from iwae.core.files import PathLike
-from iwae.core.progress import Progress, log
-from iwae.core.run import Run
+from iwae.base.progress import Progress, log
+from iwae.models.run import Run
 
 Result = TypeVar("Result")
 
@@ -36,25 +33,6 @@ class Hook:
 
     def on_stop(self, run: Run, error: BaseException) -> None:
         """Training is ending early: Ctrl-C, a failed hook, or divergence."""
-
-
-class SaveForResume(Hook):
-    """Saves by the clock, and when training is stopped."""
-
-    def __init__(self, path: PathLike, seconds: float = 20.0) -> None:
-        self.path, self.seconds, self.last_saved = path, seconds, time.monotonic()
-
-    def save(self, run: Run) -> None:
-        checkpoint.save(run, self.path)
-        self.last_saved = time.monotonic()
-
-    def on_tick(self, run: Run) -> None:
-        if time.monotonic() - self.last_saved >= self.seconds:
-            self.save(run)
-
-    def on_stop(self, run: Run, error: BaseException) -> None:
-        if not isinstance(error, DivergedError):
-            self.save(run)
 
 
 class ShowProgress(Hook):

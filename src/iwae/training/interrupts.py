@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the run is between two steps."""
+"""Ctrl-C, SIGTERM and SIGHUP, put off until the run is between two steps."""
 
 import signal
 import threading
@@ -22,6 +22,8 @@ def deferred_interrupts() -> Iterator[Callable[[], None]]:
             raise KeyboardInterrupt
 
     defaults: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    if hasattr(signal, "SIGHUP"):
+        defaults[signal.SIGHUP] = signal.SIG_DFL
     on_main_thread = threading.current_thread() is threading.main_thread()
     # A handler that the caller has installed stays in charge.
     taken = [number for number, default in defaults.items() if on_main_thread and signal.getsignal(number) == default]

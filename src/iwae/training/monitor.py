@@ -5,13 +5,20 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from iwae.core import streams
-from iwae.core.batches import as_source, ordered_batches
-from iwae.core.data import Data, Split
-from iwae.core.errors import DivergedError, IwaeError
-from iwae.core.model import Model
-from iwae.core.moments import ACTIVE_FROM, posterior_mean_moments
-from iwae.core.run import Run
+import numpy as np
+
+from iwae.base import streams
+from iwae.base.errors import DivergedError, IwaeError
+from iwae.base.progress import log
+from iwae.data.batches import Batch
+from iwae.data.inputs import model_input
+from iwae.data.splits import Data, Split
+from iwae.kernels.common.choice import model_obstacle
+from iwae.models.model import Model
+from iwae.models.moments import ACTIVE_FROM, posterior_mean_moments
+from iwae.models.run import Run
+from iwae.models.wild_cells import wild_cells
+from iwae.training import distributed
 from iwae.training.threads import one_thread
 
 SAMPLES = 5
@@ -23,11 +30,11 @@ Metric = Callable[[Run], float]
 class EpochMonitor:
     def __init__(self, model: Model, data: Data, batch_size: int, metrics: Mapping[str, Metric] | None = None) -> None:
         self.metrics, self.batch_size = dict(metrics or {}), batch_size
-        self.validation = None if data.validation is None else as_source(data.validation, model.description)
+        self.validation = None if data.validation is None else model_input(data.validation, model.schema)
         if isinstance(self.validation, Split):
-            self.validation, self.batch_size = self.validation[:VALIDATION_EXAMPLES], 200
-        flat = isinstance(data.train, Split) and None not in model.units
-        self.activity_examples = data.train[:ACTIVITY_EXAMPLES] if flat else None
+            self.validation, self.batch_size = monitored_rows(model, self.validation, say=True), 200
+        flat = isinstance(data.train, Split)
+        self.activity_examples = model_input(data.train[:ACTIVITY_EXAMPLES], model.schema) if flat else None
         self.names = ["epoch", "step", "k", "lr", "train_nll"]
         self.names += ["validation_nll"] * (self.validation is not None)
         self.names += [f"active_units_{layer + 1}" for layer in range(len(model.units)) if flat]
@@ -42,7 +49,7 @@ class EpochMonitor:
         values: list[Any] = [position.epoch + 1, position.step, run.k, run.lr]
         values.append(-position.bound_sum / position.examples)
         streams.seed_globals(streams.stream(0, "monitor"))
-        with one_thread() if run.model.architecture["kind"] == "mlp" else nullcontext():
+        with one_thread() if model_obstacle(run.model) is None else nullcontext():
             if self.validation is not None:
                 values.append(self._validation_nll(run.model))
                 if math.isnan(values[-1]):
@@ -55,11 +62,25 @@ class EpochMonitor:
         return dict(zip(self.names, values, strict=True))
 
     def _validation_nll(self, model: Model) -> float:
-        total, count, state = 0.0, 0, None
+        total, count = 0.0, 0
         with model.evaluating():
-            for batch in ordered_batches(model, self.validation, self.batch_size, seed=0):
-                context, state = model.observe(batch.condition, state)
+            for batch, context in model.batches(self.validation, self.batch_size, seed=0):
                 noise = streams.KeyedNoise(streams.stream(0, "monitor"), batch.examples, range(SAMPLES))
-                total += float(model.weigh(batch.x, noise, context).logsumexp(1).cpu().double().sum())
+                total += float(
+                    model.infer(batch.x, noise, SAMPLES, context).log_weights.logsumexp(1).cpu().double().sum()
+                )
                 count += len(batch)
+        if distributed.divides(self.validation):
+            total, count = distributed.total(model.like.new_tensor([total, count])).tolist()
         return math.log(SAMPLES) - total / count
+
+
+def monitored_rows(model: Model, split: Split, say: bool = False) -> Split:
+    """Without rows that hold a wild cell: one would outweigh all others, and so choose the best checkpoint."""
+    split = split[:VALIDATION_EXAMPLES]
+    wild = {} if split.dynamic else wild_cells(model, Batch(split.observed(), split.rows).to(model.like))
+    if not wild or len(wild) == len(split):
+        return split
+    if say:
+        log.warning(f"The validation bound leaves out {len(wild)} row(s). {next(iter(wild.values()))}")
+    return split[~np.isin(split.rows, list(wild))]

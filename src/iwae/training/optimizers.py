@@ -6,13 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from iwae.core.errors import IwaeError
-from iwae.core.run import Run
+from iwae.base.errors import IwaeError
+from iwae.base.import_paths import label
+from iwae.models.run import Run
+from iwae.training.options import OPTIMIZERS
+from iwae.training.own_optimizer import OwnOptimizer
 from iwae.training.settings import Settings
 from iwae.training.soap import Soap, layers_of
 
-BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999), "soap": (0.95, 0.99)}
-UNCHANGED = 1 - 2.0**-53  # a beta that leaves its moment as it is
+BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999), "adamw": (0.9, 0.999), "soap": (0.95, 0.99)}
+TORCH = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD, "rmsprop": torch.optim.RMSprop}
+UNAVERAGED, USUAL_NORM = "unaveraged", "usual_gradient_norm"
 
 
 class ReleasedAdam:
@@ -21,31 +25,26 @@ class ReleasedAdam:
     def __init__(self, theta: list[Tensor], m: list[Tensor], v: list[Tensor], finished_steps: int) -> None:
         self.theta, self.m, self.v, self.t = theta, m, v, finished_steps
         self.param_groups: list[dict[str, Any]] = [{}]
-        self.saturated = [torch.tensor(1e30, device=theta[0].device)] * len(theta)  # a count with no bias correction
+        self.roots = [torch.empty_like(moment) for moment in v]
 
     @torch.no_grad()
     def step(self) -> None:
-        group, g = self.param_groups[0], [parameter.grad for parameter in self.theta]
+        group = self.param_groups[0]
         b1, b2 = group["betas"]
         self.t += 1
-        # theta -= lr sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + eps)
-        self._usual_adam(self.m, group["lr"] * math.sqrt(1 - b2**self.t) / (1 - b1**self.t), UNCHANGED, UNCHANGED, 0.0)
-        # m = b1 m + (1 - b1) g, and v = b2 v + (1 - b2) g^2
-        self._usual_adam(g, 0.0, b1, b2, group["weight_decay"])
-
-    def _usual_adam(self, g: list[Any], lr: float, b1: float, b2: float, weight_decay: float) -> None:
-        """PyTorch's one-pass kernel does either half in a third of the time that separate operations take."""
-        options = {
-            "eps": self.param_groups[0]["eps"],
-            "weight_decay": weight_decay,
-            "amsgrad": False,
-            "maximize": False,
-        }
-        torch._fused_adam_(self.theta, g, self.m, self.v, [], self.saturated, lr=lr, beta1=b1, beta2=b2, **options)
+        rate = group["lr"] * math.sqrt(1 - b2**self.t) / (1 - b1**self.t)
+        for theta, m, v, root in zip(self.theta, self.m, self.v, self.roots, strict=True):
+            assert theta.grad is not None
+            g = theta.grad.add(theta, alpha=group["weight_decay"]) if group["weight_decay"] else theta.grad
+            theta.addcdiv_(m, torch.sqrt(v, out=root).add_(group["eps"]), value=-rate)
+            m.lerp_(g, 1 - b1)
+            v.lerp_(torch.mul(g, g, out=root), 1 - b2)
 
 
 def hyperparameters(settings: Settings, lr: float) -> dict[str, Any]:
     common = {"lr": lr, "weight_decay": settings.weight_decay}
+    if not isinstance(settings.optimizer, str) or settings.optimizer not in OPTIMIZERS:
+        return {"lr": lr}
     if settings.optimizer in BETAS:
         return common | {"betas": BETAS[settings.optimizer], "eps": settings.eps}
     return common | {"momentum": settings.momentum} | ({"eps": settings.eps} if settings.optimizer == "rmsprop" else {})
@@ -57,22 +56,36 @@ def trainable(run: Run) -> dict[str, Tensor]:
 
 def prepare_state(run: Run, settings: Settings) -> None:
     """Creates the slots that the run lacks, and moves the others to their parameters."""
-    previous = run.settings.get("optimizer")
-    if run.optimizer_state and previous != settings.optimizer:
+    previous, present = run.settings.get("optimizer"), settings.stored()["optimizer"]
+    if run.optimizer_state and previous != present and not (isinstance(previous, dict) and isinstance(present, dict)):
         raise IwaeError(
-            f"This run holds the state of the optimiser {previous}, so it cannot go on with {settings.optimizer}. "
+            f"This run holds the state of the optimiser {label(previous)}, so it cannot go on with {label(present)}. "
             "Keep the optimiser, or pass run.model to start a new one from these weights."
         )
     if not trainable(run):
         raise IwaeError("The model has no trainable parameters. Set requires_grad on those that should learn.")
-    for key, fresh in _fresh_state(trainable(run), settings).items():
+    slots = _fresh_state(trainable(run), settings)
+    if settings.average:
+        slots |= {f"{name}/{UNAVERAGED}": parameter.detach().clone() for name, parameter in trainable(run).items()}
+    else:  # a run that stops averaging goes on from the average
+        run.optimizer_state = {key: item for key, item in run.optimizer_state.items() if not key.endswith(UNAVERAGED)}
+    if settings.clip_spikes:
+        slots[USUAL_NORM] = run.model.like.new_zeros(())
+    for key, fresh in slots.items():
         stored = run.optimizer_state.get(key, fresh)
         if stored.shape != fresh.shape:
             raise IwaeError(
                 f"The optimiser's {key} is {list(stored.shape)}, but the parameters need {list(fresh.shape)}. "
                 "Train the same parameters as before, or pass run.model to start a new optimiser."
             )
-        run.optimizer_state[key] = stored.to(fresh).detach()
+        run.optimizer_state[key] = fresh if stored is fresh else fresh.detach().copy_(stored)
+
+
+def own_rate(run: Run, settings: Settings) -> float | None:
+    """The rate that a user's optimiser was built with. Building it also finds its faults."""
+    if not callable(settings.optimizer):
+        return None
+    return OwnOptimizer(run, settings.optimizer, list(trainable(run).values())).rates[0]
 
 
 def build_optimizer(run: Run, settings: Settings) -> Any:
@@ -83,8 +96,7 @@ def build_optimizer(run: Run, settings: Settings) -> Any:
     if settings.optimizer == "released_adam":
         m, v = ([run.optimizer_state[f"{name}/{slot}"] for name in parameters] for slot in _slots(settings))
         return ReleasedAdam(list(parameters.values()), m, v, run.step)
-    kind = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD, "rmsprop": torch.optim.RMSprop}[settings.optimizer]
-    fused = settings.optimizer == "adam"
+    kind, fused = TORCH[settings.optimizer], settings.optimizer in BETAS
     optimizer = kind(parameters.values(), **hyperparameters(settings, 0.0), **({"fused": True} if fused else {}))
     for name, parameter in parameters.items():
         state = {slot: run.optimizer_state[f"{name}/{slot}"] for slot in _slots(settings)}
@@ -94,6 +106,8 @@ def build_optimizer(run: Run, settings: Settings) -> Any:
 
 
 def _fresh_state(parameters: dict[str, Tensor], settings: Settings) -> dict[str, Tensor]:
+    if callable(settings.optimizer):
+        return {}
     if settings.optimizer == "soap":
         return {key: value for layer in layers_of(parameters) for key, value in layer.fresh_state().items()}
     return {

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from iwae.core.validation import check, check_choice
-from iwae.training.settings import OptimizerName, Settings
+from iwae.base.validation import check, check_choice
+from iwae.data.schema import Schema
+from iwae.training.settings import Settings
 
 
 class Stage(NamedTuple):
@@ -32,11 +33,22 @@ def make_stage(epochs: int, lr: float, k: int | None = None) -> AnyStage:
 @dataclass(frozen=True)
 class Recipe:
     stages: tuple[AnyStage, ...]
-    optimizer: OptimizerName
-    shuffle: bool
-    batch_size: int = 20
+    settings: dict[str, Any]
     eps: float = 1e-4
     resample: int | None = None
+
+    def resolve(self, **given: Any) -> Settings:
+        """The recipe supplies what is None."""
+        values = self.settings | {name: value for name, value in given.items() if value is not None}
+        if values["optimizer"] != "released_adam":
+            # 1e-8 is PyTorch's default; the paper's 1e-4 belongs to its recipes.
+            values.setdefault("eps", self.eps if values["optimizer"] == self.settings["optimizer"] else 1e-8)
+        if values["optimizer"] == "adamw":
+            values.setdefault("weight_decay", 0.01)  # PyTorch's
+        settings = check(Settings, values)
+        if settings.resample is None and settings.built_in_objective and (self.resample or settings.k) < settings.k:
+            settings = settings.model_copy(update={"resample": self.resample})
+        return settings.effective()
 
 
 def _tripling(rates: list[float]) -> tuple[Stage, ...]:
@@ -57,11 +69,20 @@ FAST_STAGES = (
 
 RECIPES = {
     "released": Recipe(
-        _tripling([1e-3, 7.2e-4, 5.2e-4, 3.7e-4, 2.7e-4, 1.9e-4, 1.4e-4, 1e-4]), "released_adam", shuffle=False
+        _tripling([1e-3, 7.2e-4, 5.2e-4, 3.7e-4, 2.7e-4, 1.9e-4, 1.4e-4, 1e-4]),
+        {"optimizer": "released_adam", "shuffle": False, "batch_size": 20},
     ),
-    "paper": Recipe(_tripling([1e-3 * 10 ** (-stage / 7) for stage in range(8)]), "adam", shuffle=True),
-    "fast": Recipe(FAST_STAGES, "soap", shuffle=True, batch_size=500, eps=1e-8, resample=3),
+    "paper": Recipe(
+        _tripling([1e-3 * 10 ** (-stage / 7) for stage in range(8)]),
+        {"optimizer": "adam", "shuffle": True, "batch_size": 20},
+    ),
+    "fast": Recipe(FAST_STAGES, {"optimizer": "soap", "shuffle": True, "batch_size": 500}, eps=1e-8, resample=3),
 }
+
+
+def find_recipe(name: str, schema: Schema | None = None) -> Recipe:
+    check_choice("recipe", name, list(RECIPES))
+    return RECIPES[name]
 
 
 def paper_schedule(recipe: str = "released") -> list[AnyStage]:
@@ -69,20 +90,8 @@ def paper_schedule(recipe: str = "released") -> list[AnyStage]:
 
     `fast` has epochs of its own, and its early stages are (epochs, lr, k): they use at most k samples.
     """
-    check_choice("recipe", recipe, list(RECIPES))
-    return list(RECIPES[recipe].stages)
+    return list(find_recipe(recipe).stages)
 
 
 def resolve_settings(recipe: str, **given: Any) -> Settings:
-    """The recipe supplies what is None."""
-    check_choice("recipe", recipe, list(RECIPES))
-    own = RECIPES[recipe]
-    values: dict[str, Any] = {"optimizer": own.optimizer, "shuffle": own.shuffle, "batch_size": own.batch_size}
-    values |= {name: value for name, value in given.items() if value is not None}
-    if values["optimizer"] != "released_adam":
-        # 1e-8 is PyTorch's default; the paper's 1e-4 belongs to its recipes.
-        values.setdefault("eps", own.eps if values["optimizer"] == own.optimizer else 1e-8)
-    settings = check(Settings, values)
-    if settings.resample is None and own.resample is not None and own.resample < settings.k:
-        settings = settings.model_copy(update={"resample": own.resample})
-    return settings.effective()
+    return find_recipe(recipe).resolve(**given)

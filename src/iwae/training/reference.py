@@ -5,19 +5,20 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from iwae.core import streams
-from iwae.core.batches import Batch
-from iwae.core.errors import DivergedError
-from iwae.core.model import Model
-from iwae.core.run import Run
+from iwae.base import streams
+from iwae.base.errors import DivergedError
+from iwae.data.batches import Batch
+from iwae.models.model import Model
+from iwae.models.run import Run
 from iwae.training import distributed
 from iwae.training.feeds import Feed
-from iwae.training.objectives import surrogate
-from iwae.training.optimizers import build_optimizer, trainable
 from iwae.training.settings import Settings
+from iwae.training.stepping import Stepper
+from iwae.training.surrogate import surrogate
 
 STEPS_BETWEEN_FLUSHES = 100
 
@@ -29,79 +30,121 @@ class Loss(nn.Module):
         super().__init__()
         self.model, self.settings = model, settings
 
-    def forward(self, batch: Batch, epoch: int, state: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    def forward(
+        self, batch: Batch, epoch: int, step: int, state: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
         """The loss and the bound, each summed over the batch, and the state to carry on."""
-        settings = self.settings
+        settings, x = self.settings, batch.x
 
-        def noise(layer: int, units: Any) -> Tensor:
+        def noise(layer: int, columns: Any) -> Tensor:
             if batch.noise is not None:
                 return batch.noise[layer]
             key = streams.stream(settings.seed, "noise", epoch)
-            return streams.KeyedNoise(key, batch.examples, range(settings.k))(layer, units)
+            return streams.KeyedNoise(key, batch.examples, range(settings.k))(layer, columns)
 
-        offsets = None
-        if settings.resample is not None:
-            offsets = streams.uniform(
-                streams.children(streams.stream(settings.seed, "resample", epoch), batch.examples), [0]
+        def uniform(purpose: str, count: int) -> Tensor:
+            keys = streams.children(streams.stream(settings.seed, purpose, epoch), batch.examples)
+            return streams.uniform(keys, np.arange(count)).to(x.device)
+
+        offsets, hidden = None if settings.resample is None else uniform("resample", 1), None
+        if settings.hide_cells:
+            shares = settings.hide_cells * uniform("hidden share", 1)
+            hidden = (uniform("hidden cells", x[0].numel()) < shares).reshape(x.shape)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=settings.precision == "bf16"):
+            context, state = self.model.observe(batch.condition, state)
+            value, bound = surrogate(
+                self.model, x, noise, settings, context, offsets, settings.kl_weight_at(step), hidden
             )
-        context, state = self.model.observe(batch.condition, state)
-        objective, bound = surrogate(self.model, batch.x, noise, settings, context, offsets)
-        return -objective.sum(), bound.sum(), None if state is None else state.detach()
+        return -value.sum(), bound.sum(), None if state is None else state.detach()
 
 
 class ReferenceBackend:
     def __init__(self, run: Run, feed: Feed, settings: Settings) -> None:
         self.run, self.feed, self.settings = run, feed, settings
-        self.parameters = list(trainable(run).values())
-        self.optimizer = build_optimizer(run, settings)
+        self.stepper = Stepper(run, settings)
         self.loss: nn.Module = Loss(run.model, settings)
         self.shared = distributed.processes() > 1
         if self.shared:
             self.loss = nn.parallel.DistributedDataParallel(self.loss, find_unused_parameters=True)
-        # Only users' networks draw from the global generators, and seeding those costs time.
-        self.seeds_globals = run.model.architecture["kind"] == "custom"
+        self.learning_norms = _learning_norms(run.model)
         self.batches: Iterator[Batch] | None = None
 
     def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
         run, deadline = self.run, time.monotonic() + seconds
-        self.optimizer.param_groups[0].update(hyperparameters)
         if self.batches is None:
             self.batches = self.feed.batches(run.epoch, run.position.batch, self.settings.k)
         run.model.train()
-        for _ in range(steps):
-            if (batch := next(self.batches, None)) is None:
-                self.batches = None
-                return True
-            self._step(batch.to(self.parameters[0]))
-            if time.monotonic() > deadline:
-                break
+        for norm in _norms(run.model):
+            norm.train(norm in self.learning_norms)
+        try:
+            for _ in range(steps):
+                if (batch := next(self.batches, None)) is None:
+                    self.batches = None
+                    return True
+                self._step(batch.to(self.stepper.parameters[0]), hyperparameters)
+                if time.monotonic() > deadline:
+                    break
+        finally:
+            self.stepper.store()
         return False
 
-    def _step(self, batch: Batch) -> None:
-        run = self.run
-        if self.seeds_globals:
+    def _step(self, batch: Batch, hyperparameters: dict[str, Any]) -> None:
+        run, outcomes = self.run, []
+
+        def differentiate() -> Tensor:
             streams.seed_globals(streams.stream(self.settings.seed, "networks", run.step, distributed.rank()))
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss, bound, state = self._shared_loss(batch) if self.shared else self.loss(batch, run.epoch, run.carried)
-        if not math.isfinite(bound.item()):
-            raise DivergedError(run.step + 1)
-        (loss if self.settings.sums_over_batch else loss / len(batch)).backward()
-        for parameter in self.parameters:
-            if parameter.grad is None:  # unused in this batch; its moments still count the step
-                parameter.grad = torch.zeros_like(parameter)
-        self.optimizer.step()
-        run.carried = state
-        run.count_steps([bound.item()], [len(batch)])
-        if run.step % STEPS_BETWEEN_FLUSHES == 0:
+            for parameter in self.stepper.parameters:
+                parameter.grad = None
+            loss, bound, state, size = self._shared_loss(batch) if self.shared else (*self._loss(batch), len(batch))
+            outcomes.append((bound.item(), state, size))
+            if not math.isfinite(outcomes[0][0]):
+                raise DivergedError(run.step + 1, _largest_value(batch))
+            loss = loss if self.settings.sums_over_batch else loss / size
+            loss.backward()
+            return loss.detach()
+
+        self.stepper.step(differentiate, hyperparameters)
+        bound, run.carried, size = outcomes[0]
+        run.count_steps([bound], [size])
+        if run.step % STEPS_BETWEEN_FLUSHES == 0 and isinstance(self.settings.optimizer, str):
             for moment in run.optimizer_state.values():  # else they decay to denormals, which are slow
                 moment.masked_fill_(moment.abs() < 1e-30, 0)
 
-    def _shared_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
-        rows, carried = distributed.own_rows(len(batch)), self.run.carried
+    def _loss(self, batch: Batch, rows: slice = slice(None)) -> tuple[Tensor, Tensor, Tensor | None]:
+        run, part = self.run, batch if rows == slice(None) else batch[rows]
+        for norm in self.learning_norms:  # one row has no variance, so the running statistics stand in
+            norm.train(len(part) > 1 or part.x.ndim > 2)
+        return self.loss(part, run.epoch, run.step, None if run.carried is None else run.carried[rows])
+
+    def _shared_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, int]:
+        """DistributedDataParallel averages the gradients, and the sum is wanted."""
+        if self.feed.divided:
+            loss, bound, _ = self._loss(batch)
+            size = int(distributed.total(bound.new_tensor(len(batch))))
+            return loss * distributed.processes(), distributed.total(bound), None, size
+        rows = distributed.own_rows(len(batch))
         present = rows.stop > rows.start
-        rows = rows if present else slice(0, 1)  # a process without examples still has to join the backward pass
-        loss, bound, state = self.loss(batch[rows], self.run.epoch, None if carried is None else carried[rows])
+        loss, bound, state = self._loss(batch, rows if present else slice(0, 1))  # each has to join the backward pass
         state = None if state is None else distributed.gather_rows(state, len(batch))
-        # DistributedDataParallel averages the gradients, and the sum is wanted.
-        return loss * (present * distributed.processes()), distributed.total(bound * present), state
+        return loss * (present * distributed.processes()), distributed.total(bound * present), state, len(batch)
+
+
+def _norms(network: nn.Module) -> set[nn.Module]:
+    return {module for module in network.modules() if getattr(module, "track_running_stats", False)}
+
+
+def _learning_norms(model: Model) -> set[nn.Module]:
+    """The layers with running statistics, but for those inside a frozen network."""
+    norms = _norms(model)
+    for module in model.modules() if norms else ():
+        if {parameter.requires_grad for parameter in module.parameters()} == {False}:
+            norms -= _norms(module)
+    return norms
+
+
+def _largest_value(batch: Batch) -> str:
+    sizes = batch.x.flatten(1).nan_to_num(0.0).abs()
+    row, column = divmod(int(sizes.argmax()), sizes.shape[1])
+    if sizes[row, column] < 100 * max(float(sizes.median()), 3):
+        return ""
+    return f" Example {batch.examples[row] + 1}, column {column + 1}, holds {batch.x.flatten(1)[row, column]:g}."

@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from iwae.core.errors import IwaeError
-from iwae.core.validation import Checked, Count, Fraction, Natural, Positive, check, check_choice
+from iwae.base.errors import IwaeError
+from iwae.base.validation import Checked, Count, Fraction, Natural, Positive, check, check_choice
 
 
 class Cosine(Checked):

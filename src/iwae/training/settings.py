@@ -1,54 +1,87 @@
-"""What decides a training step's numbers. Imports no PyTorch, so that `plan` can check it at once."""
+"""What decides a training step's numbers, checked. Imports no PyTorch, so that `plan` can check it at once."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
-from iwae.core.validation import Checked, Count, Fraction, Natural, NonNegative, Positive, Real
+from iwae.base.errors import IwaeError
+from iwae.base.import_paths import import_by_path, is_import_path, label, name_of
+from iwae.base.validation import Checked, Natural, NonNegative, Positive, Real, Whole, check, check_choice
+from iwae.objectives import OBJECTIVES
+from iwae.training.options import OPTIMIZERS, OPTIONS, Option
 
-ObjectiveName = Literal["vae", "iwae", "dreg", "stl", "miwae", "ciwae", "piwae", "renyi"]
-OptimizerName = Literal["released_adam", "adam", "soap", "sgd", "rmsprop"]
-Mixture = Annotated[Real, Field(ge=0, le=1)]
-GROUPED = ("miwae", "piwae")
-PATH_ONLY = ("dreg", "stl")
+OWN_CODE = ("objective", "optimizer", "kl_weight")
 
 # Settings that only some objectives or optimisers read.
 READERS = {
-    "groups": ("objective", GROUPED),
-    "beta": ("objective", ("ciwae",)),
-    "alpha": ("objective", ("renyi",)),
-    "momentum": ("optimizer", ("sgd", "rmsprop")),
-}
+    name: ("objective", [reader for reader, other in OBJECTIVES.items() if name in other.reads])
+    for objective in OBJECTIVES.values()
+    for name in objective.reads
+} | {"momentum": ("optimizer", ["sgd", "rmsprop"]), "resample": ("objective", list(OBJECTIVES))}
 
 
-class Settings(Checked):
-    k: Count = 1
-    objective: ObjectiveName = "iwae"
-    groups: Count | None = None
-    beta: Mixture | None = None
-    alpha: NonNegative | None = None
-    resample: Count | None = None
-    batch_size: Count = 20
-    shuffle: bool = False
-    drop_last: bool = False
-    optimizer: OptimizerName = "released_adam"
+def field_type(option: Option) -> Any:
+    kind = {int: Whole, float: Real}.get(option.kind, option.kind)
+    bounds: Any = {name: option.kind(bound) for name, bound in (option.about.bounds or {}).items()}
+    return Annotated[kind, Field(**bounds)] | None
+
+
+class _KlPoints(Checked):
+    kl_weight: list[tuple[Natural, NonNegative]]
+
+
+class _KlNumber(Checked):
+    kl_weight: NonNegative
+
+
+if TYPE_CHECKING:
+
+    class _Declared(Checked):
+        def __getattr__(self, name: str) -> Any: ...
+
+else:
+    _Declared = create_model(
+        "Declared", __base__=Checked, **{name: (field_type(o), o.about.default) for name, o in OPTIONS.items()}
+    )
+
+
+class Settings(_Declared):
     eps: Positive = 1e-4
-    momentum: Fraction | None = None
-    weight_decay: NonNegative = 0.0
-    seed: Natural = 0
+
+    @field_validator("objective", "optimizer", check_fields=False)
+    @classmethod
+    def _named_or_own(cls, value: Any, info: Any) -> Any:
+        if not callable(value) and not is_import_path(value):
+            check_choice(info.field_name, value, list(OBJECTIVES) if info.field_name == "objective" else OPTIMIZERS)
+        return value
+
+    @field_validator("kl_weight", check_fields=False)
+    @classmethod
+    def _number_or_schedule(cls, value: Any) -> Any:
+        if value is None or callable(value) or is_import_path(value):
+            return value
+        if not isinstance(value, list | tuple):
+            return check(_KlNumber, {"kl_weight": value}).kl_weight
+        points = check(_KlPoints, {"kl_weight": value}).kl_weight
+        if not points or any(a[0] >= b[0] for a, b in pairwise(points)):
+            raise ValueError("should list [step, weight] points with rising steps")
+        return [list(point) for point in points]
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
         for name, (choice, readers) in READERS.items():
             if getattr(self, name) is not None and getattr(self, choice) not in readers:
                 raise ValueError(
-                    f"{name} has no effect when {choice} is {getattr(self, choice)}. "
+                    f"{name} has no effect when {choice} is {label(self.stored()[choice])}. "
                     f"Leave it unset, or set {choice} to {' or '.join(readers)}."
                 )
+        if self.weight_decay and self.optimizer not in OPTIMIZERS:
+            raise ValueError("weight_decay does not reach an optimiser of your own. Set it where you build that.")
         if self.groups is not None and self.k % self.groups:
             raise ValueError(f"groups is {self.groups}: it should divide k={self.k}, so one of {_divisors(self.k)}.")
-        if self.objective in GROUPED and self.groups is None and len(_divisors(self.k)) == 2:
+        if self._reads("groups") and self.groups is None and len(_divisors(self.k)) == 2:
             raise ValueError(
                 f"{self.objective} splits the samples into equal groups, and k={self.k} is prime. "
                 f"Choose another k, such as {max(4, self.k + 1)}, or set groups to 1 or {self.k}."
@@ -59,17 +92,20 @@ class Settings(Checked):
 
     def effective(self) -> "Settings":
         """Defaults filled in, and one spelling for settings that train alike, so that they share cached stages."""
-        changes: dict[str, Any] = {}
-        if self.objective in GROUPED and self.groups is None:
-            changes["groups"] = max(d for d in _divisors(self.k) if d <= math.isqrt(self.k))
-        if self.objective == "ciwae" and self.beta is None:
-            changes["beta"] = 0.5
-        if self.objective == "renyi" and self.alpha is None:
-            changes["alpha"] = 0.5
-        if self.momentum is None and self.optimizer in READERS["momentum"][1]:
-            changes["momentum"] = 0.9 if self.optimizer == "sgd" else 0.0
-        if self.k == 1:
-            objective = "dreg" if self.objective in PATH_ONLY else "iwae"
+        defaults = {
+            "groups": max(d for d in _divisors(self.k) if d <= math.isqrt(self.k)),
+            "beta": 0.5,
+            "alpha": 0.5,
+            "momentum": 0.9 if self.optimizer == "sgd" else 0.0,
+        }
+        changes: dict[str, Any] = {
+            name: value for name, value in defaults.items() if self._reads(name) and getattr(self, name) is None
+        }
+        no_effect = {"kl_weight": 1, "precision": "float32"}
+        no_effect |= dict.fromkeys(("free_bits", "hide_cells", "warmup_steps", "average"), 0)
+        changes |= {name: None for name, value in no_effect.items() if getattr(self, name) == value}
+        if self.k == 1 and self.built_in_objective:
+            objective = "dreg" if self.path_only else "iwae"
             changes |= {"objective": objective, "groups": None, "beta": None, "alpha": None, "resample": None}
         return self.model_copy(update=changes)
 
@@ -82,14 +118,44 @@ class Settings(Checked):
         resample = self.resample if self.resample is not None and self.resample < k else None
         return self.model_copy(update={"k": k, "groups": groups, "resample": resample}).effective()
 
+    def imported(self) -> "Settings":
+        """With the user's functions in place of the import paths that they typed."""
+        found = {name: import_by_path(path) for name in OWN_CODE if is_import_path(path := getattr(self, name))}
+        for name, function in found.items():
+            if not callable(function):
+                raise IwaeError(f"{name} is {getattr(self, name)!r}, which is not a function. Name one.")
+        return self.model_copy(update=found)
+
+    def stored(self) -> dict[str, Any]:
+        """For a checkpoint, which keeps only the name of a user's function, in a form that is never imported."""
+        return {name: {"own": name_of(value)} if callable(value) else value for name, value in self}
+
+    def kl_weight_at(self, step: int) -> float:
+        schedule = self.kl_weight
+        if callable(schedule):
+            return float(schedule(step))
+        if not isinstance(schedule, list):
+            return 1.0 if schedule is None else schedule
+        for (start, first), (end, last) in pairwise(schedule):
+            if step < end:
+                return first + (last - first) * max(step - start, 0) / (end - start)
+        return schedule[-1][1]
+
+    @property
+    def built_in_objective(self) -> bool:
+        return isinstance(self.objective, str) and self.objective in OBJECTIVES
+
     @property
     def path_only(self) -> bool:
-        """Whether the encoder's gradient leaves out the score term, the direct derivative of log q."""
-        return self.objective in PATH_ONLY
+        return self.built_in_objective and OBJECTIVES[self.objective].path_only
 
     @property
     def sums_over_batch(self) -> bool:
         return self.optimizer == "released_adam"
+
+    def _reads(self, name: str) -> bool:
+        choice, readers = READERS[name]
+        return getattr(self, choice) in readers
 
 
 def _divisors(number: int) -> list[int]:

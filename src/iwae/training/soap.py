@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from iwae.core.errors import DivergedError
+from iwae.base.errors import DivergedError
 from iwae.training.threads import Spread
 
 WIDEST_ROTATED = 300  # a wider side costs more time than it saves

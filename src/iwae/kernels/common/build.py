@@ -15,7 +15,8 @@ import platformdirs
 import torch
 from filelock import FileLock
 
-from iwae.core.progress import log
+from iwae.base.files import write_text
+from iwae.base.progress import log
 
 KERNELS = Path(__file__).resolve().parents[1]
 # Never -ffast-math: it deletes the checks for NaN.
@@ -67,19 +68,16 @@ def _load(part: str, instructions: str, compiler: tuple[str, ...] | None, cache:
     stem = f"{part}-{platform.machine()}-{instructions}-{source_key}"
     try:
         if compiler is None:
-            built = sorted(cache.glob(f"{stem}-*.so"))
-            if not built:
+            if not (built := sorted(filter(_is_whole, cache.glob(f"{stem}-*.so")))):
                 raise Unavailable(f"no C++ compiler was found. {GET_A_COMPILER}")
             return ctypes.CDLL(str(built[0]))
         version = subprocess.run([*compiler, "--version"], capture_output=True, text=True).stdout
         path = cache / f"{stem}-{_key(*compiler, version)}.so"
-        try:
-            return ctypes.CDLL(str(path))
-        except OSError:  # not built yet, or damaged
+        if not _is_whole(path):
             _build(
                 [*compiler, *flags, "-shared", "-fPIC", "-fvisibility=hidden", str(KERNELS / part / "api.cpp")], path
             )
-            return ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(path))
     except OSError as error:
         raise Unavailable(
             f"the kernels cannot be kept in {cache} ({error}). Set IWAE_CACHE_DIR to another folder"
@@ -88,9 +86,8 @@ def _load(part: str, instructions: str, compiler: tuple[str, ...] | None, cache:
 
 def _build(command: list[str], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    before = path.stat().st_ino if path.exists() else None
     with FileLock(path.with_suffix(".lock")):
-        if path.exists() and path.stat().st_ino != before:
+        if _is_whole(path):
             return  # another process built it while this one waited
         log.info("Compiling the kernels for this processor. This is done once.")
         temporary = path.with_suffix(f".{os.getpid()}.tmp")
@@ -102,7 +99,18 @@ def _build(command: list[str], path: Path) -> None:
                 f"{command[0]} could not compile the kernels; see {path.with_suffix('.log')}. "
                 "They need C++17, from GCC or Clang"
             )
+        write_text(path.with_suffix(".sha256"), hashlib.sha256(temporary.read_bytes()).hexdigest())
         temporary.replace(path)
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a truncated library would kill the process."""
+    digest = path.with_suffix(".sha256")
+    return (
+        path.exists()
+        and digest.exists()
+        and digest.read_bytes() == hashlib.sha256(path.read_bytes()).hexdigest().encode()
+    )
 
 
 def _find_compiler() -> tuple[str, ...] | None:

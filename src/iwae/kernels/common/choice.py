@@ -5,14 +5,23 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model
-from iwae.core.networks import TanhMLP
-from iwae.core.progress import log
-from iwae.core.validation import check_choice
+from iwae.base.errors import IwaeError
+from iwae.base.progress import log
+from iwae.base.validation import check_choice
 from iwae.kernels.common.build import Unavailable, instruction_set
+from iwae.models.chain import Chain
+from iwae.models.likelihoods import Bernoulli, Gaussian
+from iwae.models.model import Model
+from iwae.models.networks import TanhMLP
 
 BACKENDS = ("auto", "reference", "fused")
+HOOKS = (
+    "_forward_hooks",
+    "_forward_pre_hooks",
+    "_backward_hooks",
+    "_backward_pre_hooks",
+    "_post_accumulate_grad_hooks",
+)
 _last_said: dict[str, str] = {}
 
 
@@ -36,18 +45,23 @@ def choose_backend(requested: str, work: str, obstacle: Callable[[], str | None]
 
 
 def model_obstacle(model: Model) -> str | None:
-    """Why the kernels cannot compute this model, if they cannot."""
-    networks = (*model.encoders, *model.decoders)
-    if model.conditional or model.architecture["kind"] != "mlp" or any(type(net) is not TanhMLP for net in networks):
+    """Why the kernels cannot compute this model, if they cannot. They take only classes that they know exactly."""
+    networks = (*model.encoders, *model.decoders) if type(model) is Chain else ()
+    if not networks or model.conditional or any(type(net) is not TanhMLP for net in networks):
         return "the networks are not the built-in MLPs"
+    if model.prior is not None or model.flows is not None:
+        return "the prior or the posterior is not a plain normal"
     layers = [layer for net in networks for group in net.children() for layer in group.children()]
-    tied = len(list(model.parameters())) < 2 * len(layers)
-    if tied or any(type(layer) is not nn.Linear or layer.bias is None for layer in layers):
+    plain = all(type(layer) is nn.Linear and layer.bias is not None for layer in layers)
+    patched = any(callable(value) for module in model.modules() for value in vars(module).values())
+    if patched or not plain or len(list(model.parameters())) != 2 * len(layers):
         return "the built-in MLPs have been altered"
-    if any(module._forward_hooks or module._forward_pre_hooks for module in model.modules()):
+    global_hooks = any(getattr(nn.modules.module, f"_global{hooks}", None) for hooks in HOOKS)
+    owners = (*model.modules(), *model.parameters())
+    if any(getattr(owner, hooks, None) for owner in owners for hooks in HOOKS) or global_hooks:
         return "the networks have PyTorch hooks"
-    if model.likelihood.name not in ("bernoulli", "gaussian"):
-        return f"the likelihood is {model.likelihood.name}, and the kernels have bernoulli and gaussian"
+    if type(model.likelihood) not in (Bernoulli, Gaussian):
+        return f"the likelihood is {type(model.likelihood).__name__}, and the kernels have Bernoulli and Gaussian"
     if any(parameter.device.type != "cpu" for parameter in model.parameters()):
         return f"the model is on {model.like.device}"
     if any(parameter.dtype != torch.float32 or not parameter.is_contiguous() for parameter in model.parameters()):

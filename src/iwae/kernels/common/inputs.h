@@ -42,6 +42,7 @@ class Inputs {
   float binarise(int example, float full_scale, uint64_t key) {
     float* row = target[example];
     const int features = network_.features;
+    const float ink = network_.ink;
     Vec absent{};
     for (int first = 0; first < features; first += LANES) {
       Vec value = load(row + first);
@@ -52,7 +53,7 @@ class Inputs {
     int *on = &on_[size_t(example) * stride_ + 1], count = 0;
     for (int pixel = 0; pixel < features; ++pixel) {  // without a branch, which would be mispredicted
       on[count] = pixel;
-      count += row[pixel] > 0;
+      count += row[pixel] == ink;
     }
     on[-1] = count;
     return sum_lanes(absent) * LOG_2;  // cancels the log sigmoid(0) that each absent cell adds

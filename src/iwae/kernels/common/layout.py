@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from iwae.core.errors import IwaeError
-from iwae.core.likelihoods import Gaussian
-from iwae.core.model import Model
-from iwae.core.networks import TanhMLP
+from iwae.base.errors import IwaeError
+from iwae.models.likelihoods import Gaussian
+from iwae.models.networks import TanhMLP
 
 MAX_WIDTH = 2**22  # keeps every index inside a panel within 32 bits
 MAX_ROWS = 2**28
@@ -28,12 +27,13 @@ class CLayout(ctypes.Structure):
         ("shift", ctypes.c_void_p),
         ("scale", ctypes.c_void_p),
         ("min_sigma", ctypes.c_float),
+        ("reads_zeros", ctypes.c_int32),
     )
 
 
 class Layout:
-    def __init__(self, model: Model) -> None:
-        self.features = model.description.features or 0
+    def __init__(self, model: Any) -> None:
+        self.features = model.schema.features or 0
         widths = [self.features, *(len(units or ()) for units in model.units)]
         self.tensor_shapes: dict[str, tuple[int, ...]] = {}  # in the order that the kernels read them
         shapes: list[int] = []
@@ -50,6 +50,7 @@ class Layout:
         self._shapes = np.array(shapes, np.int32)
         self._units = np.concatenate([np.array(units, np.int32) for units in model.units])
         self.struct = CLayout(0, len(model.units), self._shapes.ctypes.data, self._units.ctypes.data)
+        self.struct.reads_zeros = model.likelihood.centre is not None
         if isinstance(model.likelihood, Gaussian):
             self.struct.likelihood, self.struct.min_sigma = 1, Gaussian.MIN_SIGMA
             self.struct.shift = address("shift", model.likelihood.shift, [self.features])

@@ -17,6 +17,7 @@ struct Layout {
   const float* shift;     // [features], for the Gaussian likelihood
   const float* scale;
   float min_sigma;
+  int32_t reads_zeros = 0;  // the encoder sees 1 - x, for bits that are mostly ones
 };
 
 using Mlp = std::vector<Linear>;
@@ -27,13 +28,14 @@ struct Network {
   std::vector<Mlp> mlps;                // encoders, then decoders
   std::vector<std::vector<int>> units;  // padded to whole vectors
   std::vector<float> shift, scale;
-  float min_sigma;
+  float min_sigma, ink;  // the sign of the pixels that the encoder adds up
 
   explicit Network(const Layout& layout)
       : likelihood(Likelihood(layout.likelihood)),
         layers(layout.layers),
         mlps(2 * layers),
-        min_sigma(layout.min_sigma) {
+        min_sigma(layout.min_sigma),
+        ink(layout.reads_zeros ? -1 : 1) {
     const int32_t *shape = layout.shapes, *unit = layout.units;
     for (Mlp& mlp : mlps) {
       for (int left = *shape++; left > 0; --left, shape += 3) mlp.emplace_back(Shape{shape[0], shape[1], shape[2]});

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model
-from iwae.core.streams import KeyedNoise
+from iwae.base.errors import IwaeError
+from iwae.base.streams import KeyedNoise
 from iwae.kernels.common.build import load_library
 from iwae.kernels.common.layout import MAX_ROWS, Layout, address, out_of_memory
+from iwae.models.model import Model
 
 
 class Request(ctypes.Structure):

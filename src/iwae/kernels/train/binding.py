@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from iwae.core.data import Split
-from iwae.core.errors import IwaeError
-from iwae.core.model import Model
+from iwae.base.errors import IwaeError
+from iwae.data.splits import Split
 from iwae.kernels.common.build import load_library
 from iwae.kernels.common.layout import MAX_ROWS, Layout, address, out_of_memory
+from iwae.models.model import Model
 
 ESTIMATORS = ("vae", "iwae", "dreg", "stl", "miwae", "ciwae", "piwae", "renyi")  # as in objective.h
 

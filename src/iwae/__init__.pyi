@@ -1,0 +1,43 @@
+# The public API. Editors and type checkers read this file, and so does `__init__.py`. Everything else is internal.
+from .base.errors import IwaeError as IwaeError
+from .data.readers.load import load_dataset as load_dataset
+from .data.splits import Data as Data
+from .evaluation.activity import unit_activity as unit_activity
+from .evaluation.annealing import ais as ais
+from .evaluation.annealing import bdmc as bdmc
+from .evaluation.comparison import compare as compare
+from .evaluation.estimate import Estimate as Estimate
+from .evaluation.gap import inference_gap as inference_gap
+from .evaluation.likelihood import log_likelihood as log_likelihood
+from .evaluation.probe import linear_probe as linear_probe
+from .evaluation.pruning import prune as prune
+from .extras.scores import dice as dice
+from .extras.scores import one_hot as one_hot
+from .extras.scores import psnr as psnr
+from .extras.tensorboard import TensorBoard as TensorBoard
+from .extras.tensorboard import middle_slices as middle_slices
+from .extras.tensorboard import object_slices as object_slices
+from .extras.writers import ImageWriter as ImageWriter
+from .extras.writers import write_predictions as write_predictions
+from .harness.fit import fit as fit
+from .harness.run_folder import RunFolder as RunFolder
+from .harness.standard_hooks import Monitor as Monitor
+from .harness.standard_hooks import Print as Print
+from .harness.standard_hooks import Sample as Sample
+from .harness.standard_hooks import Save as Save
+from .harness.warm_start import warm_start as warm_start
+from .models.architectures import conv as conv
+from .models.architectures import custom as custom
+from .models.architectures import mlp as mlp
+from .models.architectures import resnet as resnet
+from .models.checkpoint import load as load
+from .models.checkpoint import save as save
+from .models.likelihoods import Likelihood as Likelihood
+from .models.model import Model as Model
+from .models.run import Run as Run
+from .models.trace import Pick as Pick
+from .models.trace import Trace as Trace
+from .training.hooks import Hook as Hook
+from .training.recipes import paper_schedule as paper_schedule
+
+__version__: str

@@ -1,0 +1,50 @@
+"""Code that the user names by import path, in params.yaml or on the command line. Never from a checkpoint."""
+
+import importlib
+import inspect
+from typing import Any
+
+from iwae.base.errors import IwaeError
+
+
+def split_import_path(path: str) -> tuple[str, str]:
+    module, _, name = path.rpartition(":" if ":" in path else ".")
+    if not all(part.isidentifier() for part in (*module.split("."), name)):
+        raise IwaeError(f"{path!r} is not an import path. Write it as module:Class, such as example:Encoder.")
+    return module, name
+
+
+def is_import_path(value: Any) -> bool:
+    """Built-in names have neither mark."""
+    return isinstance(value, str) and (":" in value or "." in value)
+
+
+def import_by_path(path: str) -> Any:
+    module, name = split_import_path(path)
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise IwaeError(f"Cannot import {path}: {error}. Check the module's and the class's names.") from None
+
+
+def build_by_path(path: str, available: dict[str, Any]) -> Any:
+    """Calls the class or function with those of the `available` arguments that it names."""
+    factory = import_by_path(path)
+    parameters = inspect.signature(factory).parameters
+    named = [key for key, item in parameters.items() if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
+    if unknown := [key for key in named if key not in available and parameters[key].default is inspect.Parameter.empty]:
+        raise IwaeError(
+            f"{path} needs the argument {unknown[0]}. Give it a default; iwae passes {', '.join(available)}."
+        )
+    return factory(**{key: available[key] for key in named if key in available})
+
+
+def name_of(part: Any) -> str:
+    """Of a user's function, class or object, for records. Nothing is ever imported from it."""
+    part = getattr(part, "func", part)
+    return getattr(part, "__name__", type(part).__name__)
+
+
+def label(stored: Any) -> str:
+    """Of a stored setting, in which a user's code is {"own": NAME}."""
+    return stored["own"] if isinstance(stored, dict) else str(stored)

@@ -1,0 +1,65 @@
+"""Checks on where a command writes. They come before the work, so that a wrong name costs neither time nor a file."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from iwae.base.errors import IwaeError
+from iwae.base.files import check_writable, same_file
+from iwae.base.progress import silenced
+from iwae.data.readers.images import SUFFIXES as IMAGES
+from iwae.data.readers.load import names_builtin
+from iwae.data.readers.matching import training_data
+from iwae.data.readers.read import source_files, source_name, source_suffix
+from iwae.data.schema import Schema
+from iwae.harness.run_folder import RunFolder
+
+
+def check_output(path: Path | None, suffixes: list[str], *inputs: Path | str | None) -> None:
+    """`inputs` are checkpoints and run folders as paths, and data as the text that was typed."""
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise IwaeError(
+            f"Cannot write {path} for this model and command. Use a name that ends in {' or '.join(suffixes)}."
+        )
+    runs = [source for source in inputs if isinstance(source, Path) and source.is_dir()]
+    if any(same_file(file, path) for file in files_read(inputs)) or any(RunFolder(run).owns(path) for run in runs):
+        raise IwaeError(f"{path} is also an input of this command. Choose another name for the output.")
+    check_writable(path)
+
+
+def files_read(inputs: Iterable[Path | str | None]) -> list[Path]:
+    files: list[Path] = []
+    for source in inputs:
+        if isinstance(source, Path):
+            files += [source / "best.safetensors", source / "last.safetensors"] if source.is_dir() else [source]
+        elif source is not None and not names_builtin(source):
+            files += source_files(Path(source))
+    return files
+
+
+def check_not_training_data(path: Path, schema: Schema) -> None:
+    """For a command that is not told where they are. A checkpoint holds their name and hash, but no path."""
+    if schema.builtin or not _is_training_data(path.resolve(), schema):
+        return
+    raise IwaeError(f"{path} is, or would join, this model's training data. Choose another name for the output.")
+
+
+def _is_training_data(path: Path, schema: Schema) -> bool:
+    def named(source: Path) -> bool:
+        return source_name(source) == schema.name and schema.suffix in (None, source_suffix(source))
+
+    for folder in filter(named, filter(Path.is_dir, path.parents)):
+        with suppress(IwaeError):
+            files = source_files(folder)
+            if any(same_file(file, path) for file in files):
+                return True
+            if path.suffix.lower() in IMAGES and path.parent in {
+                file.parent for file in files if file.suffix.lower() in IMAGES
+            }:
+                return True
+    if not path.exists():
+        return False
+    with silenced():
+        return named(path) or training_data(path, schema) is not None

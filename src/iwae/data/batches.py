@@ -1,0 +1,80 @@
+"""Batches, and one ordered pass over any kind of data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from iwae.base import streams
+from iwae.base.errors import IwaeError
+from iwae.data.inputs import model_input
+from iwae.data.schema import Schema
+from iwae.data.splits import Split
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    examples: NDArray[np.int64]  # the numbers that key these examples' noise
+    condition: Tensor | None = None
+    noise: list[Tensor] | None = None  # for each layer, where it was drawn in advance
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: slice) -> "Batch":
+        condition = None if self.condition is None else self.condition[rows]
+        return Batch(self.x[rows], self.examples[rows], condition, self.noise and [layer[rows] for layer in self.noise])
+
+    def to(self, like: Tensor) -> "Batch":
+        """On the device of `like`, and of its float type. Whole-number conditions stay whole."""
+        return Batch(self.x.to(like), self.examples, moved(self.condition, like), self.noise)
+
+    @classmethod
+    def from_items(cls, collated: Any, first_example: int, conditional: bool) -> "Batch":
+        """An unconditional model ignores what follows x in an item, such as a label."""
+        x, *rest = collated if isinstance(collated, tuple | list) else (collated,)
+        if not isinstance(x, Tensor) or (conditional and not (rest and isinstance(rest[0], Tensor))):
+            expected = (
+                "a pair of tensors (x, condition)" if conditional else "a tensor x, or a tuple that starts with x"
+            )
+            raise IwaeError(f"Each item of the data set should be {expected}.")
+        return cls(x if x.ndim > 1 else x[:, None], first_example + np.arange(len(x)), rest[0] if conditional else None)
+
+    def read_as(self, schema: Schema, pixel_key: int) -> "Batch":
+        """A data set's items, in the layout and binarisation of data that were loaded into memory."""
+        if schema.features is None:
+            return self
+        return replace(self, x=model_input(self.x, schema).draw(pixel_key, self.examples))
+
+
+def moved(condition: Tensor | None, like: Tensor) -> Tensor | None:
+    if condition is None:
+        return None
+    return condition.to(like) if condition.is_floating_point() else condition.to(like.device)
+
+
+def ordered_batches(source: Any, schema: Schema, conditional: bool, size: int, seed: int) -> Iterator[Batch]:
+    source = model_input(source, schema)
+    if isinstance(source, Split):
+        parts = (source[start : start + size] for start in range(0, len(source), size))
+        return (Batch(part.observed(seed), part.rows) for part in parts)
+    batches = loader_batches(source if isinstance(source, DataLoader) else DataLoader(source, size), conditional)
+    return (batch.read_as(schema, streams.stream(seed, "evaluation pixels")) for batch in batches)
+
+
+def loader_batches(loader: DataLoader, conditional: bool) -> Iterator[Batch]:
+    seen = 0
+    for collated in loader:
+        batch = Batch.from_items(collated, seen, conditional)
+        seen += len(batch)
+        yield batch
+
+
+def count_examples(source: Any) -> int | None:
+    source = source.dataset if isinstance(source, DataLoader) else source
+    return len(source) if hasattr(source, "__len__") else None

@@ -1,0 +1,270 @@
+"""Building models. To add an architecture, write its two functions and add a row to `ARCHITECTURES`."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from iwae.base import streams
+from iwae.base.errors import IwaeError
+from iwae.base.import_paths import build_by_path, import_by_path, is_import_path, name_of
+from iwae.base.validation import check_choice, check_count
+from iwae.data.inputs import in_memory
+from iwae.data.schema import Schema
+from iwae.data.splits import Data, Split
+from iwae.models.chain import Chain
+from iwae.models.flows import FlowPosterior
+from iwae.models.likelihoods import make_likelihood
+from iwae.models.model import Model, check_model
+from iwae.models.networks import ConvDecoder, ConvEncoder, ResidualMLP, TanhMLP, gaussian_heads, initialise
+from iwae.models.priors import PRIORS
+from iwae.models.sizes import resolve_sizes
+
+Networks = nn.Module | Sequence[nn.Module]
+Design = dict[str, Any]
+"""What rebuilds a model, as JSON. A part that the user wrote is only named, as {"own": NAME}."""
+
+POSTERIORS = ("normal", "flow")
+
+
+def mlp(
+    data: Data,
+    layers: int | None = None,
+    seed: int = 0,
+    *,
+    latent: Any = None,
+    hidden: Any = None,
+    prior: Any = "normal",
+    posterior: str = "normal",
+) -> Chain:
+    """The paper's model with one or two stochastic layers, or any depth when `latent` gives the sizes.
+
+    `prior` is `normal`, `mixture`, `vamp`, `flow` or a module of your own. `posterior` is `normal` or `flow`.
+    """
+    latent, hidden = resolve_sizes(layers, latent, hidden)
+    design = {"latent": latent, "encoder_hidden": hidden, "decoder_hidden": [widths[::-1] for widths in hidden]}
+    return _fresh({"kind": "mlp", **design}, data, seed, prior, posterior)
+
+
+def conv(data: Data, seed: int = 0, *, latent: int = 50, prior: Any = "normal", posterior: str = "normal") -> Chain:
+    """A convolutional encoder and decoder around one stochastic layer."""
+    return _fresh({"kind": "conv", "latent": resolve_sizes(1, latent)[0]}, data, seed, prior, posterior)
+
+
+def resnet(
+    data: Data,
+    layers: int | None = None,
+    seed: int = 0,
+    *,
+    latent: Any = None,
+    hidden: Any = None,
+    prior: Any = "normal",
+    posterior: str = "normal",
+) -> Chain:
+    """Residual MLPs, for images or tables. `hidden` gives a width for each block, such as [256, 256]."""
+    latent, hidden = resolve_sizes(layers, latent, [256, 256] if hidden is None else hidden)
+    if any(len(set(widths)) != 1 for widths in hidden):
+        raise IwaeError(f"hidden is {hidden}: a residual network's blocks have one width, as in [256,256].")
+    return _fresh({"kind": "resnet", "latent": latent, "hidden": hidden}, data, seed, prior, posterior)
+
+
+def custom(
+    data: Data,
+    encoder: Networks,
+    decoder: Networks,
+    *,
+    context: nn.Module | None = None,
+    prior: Any = None,
+    posterior: str = "normal",
+    recurrent: bool = False,
+) -> Chain:
+    """A model of your own networks, or of two lists of them, from the layer next to x upwards.
+
+    `encoder(x)` and `prior()` return (mean, log_sigma) or a distribution, and `decoder(h)` the likelihood's parameters.
+    With a `context` network the model is conditional: all three also receive `context(condition)`. If `recurrent`,
+    `context(condition, state)` returns (context, state), and the state is carried from batch to batch.
+    """
+    encoders, decoders = _as_chain(encoder), _as_chain(decoder)
+    if not encoders or len(encoders) != len(decoders) or not all(isinstance(n, nn.Module) for n in encoders + decoders):
+        raise IwaeError("encoder and decoder should each be a torch.nn.Module, or lists of them of one length.")
+    if context is None and recurrent:
+        raise IwaeError("recurrent= needs a context= network. torch.nn.Identity() passes the condition on.")
+    model, named = Chain(data, encoders, decoders), isinstance(prior, str)
+    model.prior, model.context, model.recurrent = None if named else prior, context, recurrent
+    model.measure()
+    model.architecture |= _densities(prior, posterior)
+    with streams.borrowed_globals(streams.stream(0, "initial weights")):
+        _add_densities(model, data)
+    return model
+
+
+def _mlp(data: Data, design: Design) -> Model:
+    sides = (design["encoder_hidden"], design["decoder_hidden"])
+    return _stacked(
+        data, design["latent"], lambda side, layer, inputs, heads: TanhMLP(inputs, sides[side][layer], heads)
+    )
+
+
+def _resnet(data: Data, design: Design) -> Model:
+    hidden = design["hidden"]
+    return _stacked(data, design["latent"], lambda _, layer, inputs, heads: ResidualMLP(inputs, hidden[layer], heads))
+
+
+def _conv(data: Data, design: Design) -> Model:
+    (latent,), shape, model = design["latent"], _image_shape(data), Chain(data, [], [])
+    model.encoders.append(ConvEncoder(shape, latent))
+    model.decoders.append(ConvDecoder(shape, latent, model.likelihood.widths))
+    model.set_shapes([[latent]])
+    return model
+
+
+class Architecture(NamedTuple):
+    build: Callable[..., Model]  # the public function
+    assemble: Callable[[Data, Design], Model]  # the bare networks of a design
+    glorot: bool = False  # whether the weights start as in the paper, and not as the networks set them
+
+
+ARCHITECTURES = {
+    "mlp": Architecture(mlp, _mlp, glorot=True),
+    "conv": Architecture(conv, _conv, glorot=True),
+    "resnet": Architecture(resnet, _resnet),
+}
+
+
+def build_model(data: Data, kind: str = "mlp", seed: int = 0, **options: Any) -> Model:
+    """From names and import paths, as params.yaml and the commands give them. Options that are None are left out."""
+    options = {name: value for name, value in options.items() if value is not None}
+    check_options(kind, options)
+    latent = np.ravel(options.get("latent", 50)).tolist()
+    available = _arguments(data, latent[0] if len(latent) == 1 else latent)
+    with streams.borrowed_globals(streams.stream(seed, "initial weights")):
+        networks = [build_by_path(options[role], available) for role in ("encoder", "decoder") if role in options]
+        if is_import_path(kind):
+            check_model(model := build_by_path(kind, available))
+            model.architecture["latent_argument"] = available["latent"]
+            return model
+        if is_import_path(prior := options.get("prior", "")):
+            if not networks:
+                available["latent"] = ARCHITECTURES[kind].build(data, **options | {"prior": None}).shapes[-1][0]
+            options["prior"] = build_by_path(prior, available)
+        if networks:
+            return custom(
+                data, *networks, **{name: options[name] for name in ("prior", "posterior") if name in options}
+            )
+    return ARCHITECTURES[kind].build(data, seed=seed, **options)
+
+
+def check_options(kind: str, options: dict[str, Any]) -> None:
+    if "encoder" in options or "decoder" in options:
+        if "encoder" not in options or "decoder" not in options or kind != "mlp":
+            raise IwaeError("Set both network.encoder and network.decoder, and leave network.kind at its default.")
+        takes = {"encoder", "decoder", "latent", "prior", "posterior"}
+    elif is_import_path(kind):
+        takes = {"latent"}
+    else:
+        check_choice("network.kind", kind, list(ARCHITECTURES))
+        takes = set(inspect.signature(ARCHITECTURES[kind].build).parameters)
+    if unused := [name for name in options if name not in takes]:
+        raise IwaeError(f"{' and '.join(unused)} cannot apply to these networks. Leave that at its default.")
+    _densities(None if is_import_path(options.get("prior")) else options.get("prior"), options.get("posterior"))
+
+
+def assemble(design: Design, schema: Schema, paths: Mapping[str, str] | None = None) -> Model:
+    """An untrained model of a stored design. `paths` are the import paths that the user gives for its own parts."""
+    paths = dict(paths or {})
+    data = blank(schema, import_by_path(paths.pop("likelihood")) if "likelihood" in paths else None)
+    if design["kind"] not in ARCHITECTURES:
+        options = {name: design.get(name) for name in ("prior", "posterior") if "network" not in paths}
+        latent = design.get("latent_argument") or design["latent"][0]
+        return build_model(data, paths.pop("network", "mlp"), 0, latent=latent, **options | paths)
+    with streams.borrowed_globals(0):
+        model = _assembled(design, data)
+        if "prior" in paths:
+            model.prior = build_by_path(paths["prior"], _arguments(data, design["latent"][-1]))
+    return model
+
+
+def own_parts(design: Design) -> list[str]:
+    """What a checkpoint cannot rebuild, because a user wrote it."""
+    return ["networks"] * (design["kind"] not in ARCHITECTURES) + [k for k, v in design.items() if isinstance(v, dict)]
+
+
+def blank(schema: Schema, likelihood: Any = None) -> Data:
+    """Stands in for the training data, in a model whose weights and statistics will be loaded."""
+    return Data(Split(torch.zeros(3, schema.features or 0), schema, np.arange(3)), likelihood=likelihood)
+
+
+def _arguments(data: Data, latent: Any) -> dict[str, Any]:
+    """What a user's constructor may name."""
+    heads = len(make_likelihood(blank(data.schema, data.own_likelihood)).heads)
+    return {"data": data, "features": data.schema.features, "image_shape": data.schema.image_shape} | {
+        "latent": latent,
+        "heads": heads,
+    }
+
+
+def _fresh(design: Design, data: Data, seed: int, prior: Any, posterior: str) -> Any:
+    key, data = streams.stream(check_count("seed", seed, least=0), "initial weights"), in_memory(data)
+    with streams.borrowed_globals(key):
+        model: Any = _assembled(design | _densities(prior, posterior), data)
+    if ARCHITECTURES[design["kind"]].glorot:
+        initialise(nn.ModuleList([model.encoders, model.decoders]), streams.generator(key))
+    model.start_output_at(model.likelihood.start(data.train))
+    if prior is not None and not isinstance(prior, str):
+        model.prior = prior
+    return model
+
+
+def _assembled(design: Design, data: Data) -> Model:
+    if data.schema.features is None or data.schema.likelihood == "categorical":
+        raise IwaeError("The built-in networks need data from iwae.load_dataset. For other data, use iwae.custom.")
+    model = ARCHITECTURES[design["kind"]].assemble(data, design)
+    model.architecture |= design
+    model.likelihood.centre_on(data.train)
+    _add_densities(model, data)
+    return model
+
+
+def _densities(prior: Any, posterior: str | None) -> Design:
+    design: Design = {}
+    if isinstance(prior, str):
+        check_choice("prior", prior, list(PRIORS))
+        design["prior"] = prior
+    elif prior is not None:
+        design["prior"] = {"own": name_of(prior)}
+    check_choice("posterior", posterior or "normal", POSTERIORS)
+    return {name: value for name, value in (design | {"posterior": posterior or "normal"}).items() if value != "normal"}
+
+
+def _add_densities(model: Any, data: Data) -> None:
+    design = model.architecture
+    if isinstance(design.get("prior"), str):
+        model.prior = PRIORS[design["prior"]](model, data).to(model.like)
+    if design.get("posterior") == "flow":
+        model.flows = nn.ModuleList(FlowPosterior(shape[0]) for shape in model.shapes if len(shape) == 1).to(model.like)
+
+
+def _stacked(data: Data, latent: list[int], network: Callable[[int, int, int, dict[str, int]], nn.Module]) -> Chain:
+    """`network` takes the side (0 for the encoder), the layer, the inputs and the heads."""
+    model = Chain(data, [], [])
+    likelihood = model.likelihood
+    for layer, units in enumerate(latent):
+        below = latent[layer - 1] if layer else likelihood.inputs
+        heads = gaussian_heads(below) if layer else dict(zip(likelihood.heads, likelihood.widths, strict=True))
+        model.encoders.append(network(0, layer, below, gaussian_heads(units)))
+        model.decoders.append(network(1, layer, units, heads))
+    model.set_shapes([[units] for units in latent])
+    return model
+
+
+def _image_shape(data: Data) -> tuple[int, int, int]:
+    if data.schema.image_shape is None:
+        raise IwaeError("The convolutional networks need images, and these data are a table. Use mlp or resnet.")
+    return data.schema.image_shape
+
+
+def _as_chain(networks: Any) -> list[nn.Module]:
+    return list(networks) if isinstance(networks, list | tuple | nn.ModuleList) else [networks]

@@ -1,0 +1,246 @@
+"""The base of every model. A subclass says how to walk it, and everything else follows from that."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from iwae.base import streams
+from iwae.base.errors import IwaeError, NotPrunable
+from iwae.base.validation import check_count
+from iwae.data.batches import Batch, moved, ordered_batches
+from iwae.data.inputs import model_input
+from iwae.data.schema import Schema
+from iwae.data.splits import Data, Split
+from iwae.models.densities import full_precision
+from iwae.models.likelihoods import Outputs, make_likelihood
+from iwae.models.trace import Choice, Noise, Pick, Trace, at_mean, drawn, rng_noise
+
+
+class Model(nn.Module):
+    """Subclass it for a model that is no chain: build the networks in `__init__`, and write `walk`."""
+
+    context: nn.Module | None
+
+    def __init__(self, data: Data) -> None:
+        super().__init__()
+        if not isinstance(data, Data):
+            raise IwaeError(f"data is a {type(data).__name__}. Pass the result of iwae.load_dataset, or an iwae.Data.")
+        self.schema, self.likelihood = data.schema, make_likelihood(data)
+        self.context, self.recurrent = None, False
+        self.architecture: dict[str, Any] = {"kind": "custom"}
+        if data.own_likelihood is not None:
+            self.architecture["likelihood"] = {"own": self.likelihood.name}
+        # The original index of each unit that pruning has kept. None for a map of a user's own networks.
+        self.units: list[list[int] | None] = []
+        self.shapes: list[tuple[int, ...]] = []  # of each layer's latent
+        self._unmeasured: Any = data.train
+
+    def walk(self, x: Tensor | None, pick: Pick) -> Any:
+        """Gets each latent from `pick(layer, prior, posterior)`, and returns the likelihood's parameters.
+
+        `x` is the encoder's input, or None when sampling: then there are no posteriors to pass.
+        """
+        raise NotImplementedError
+
+    def trace(self, x: Tensor, choice: Choice, k: int = 1, context: Tensor | None = None) -> Trace:
+        pick = Pick(choice, len(x), k, self.shapes, True, context)
+        with _distributions_explained():
+            outputs = self._as_outputs(self.walk(self.likelihood.encoder_input(x), pick), len(x), k, x.shape[1:])
+            return pick._trace(outputs, self.likelihood.log_prob(outputs, x))
+
+    def infer(self, x: Tensor, noise: Noise, k: int = 1, context: Tensor | None = None) -> Trace:
+        """With k draws from q(h | x)."""
+        return self.trace(x, drawn(noise, self.units, self.like), k, context)
+
+    def generate(self, count: int, choice: Choice, context: Tensor | None = None) -> Trace:
+        """A walk without x, and with k = 1."""
+        self.measure()
+        pick, features = Pick(choice, count, 1, self.shapes, False, context), self.schema.features
+        outputs = self._as_outputs(self.walk(None, pick), count, 1, [features] if features else None)
+        return pick._trace(outputs, self.like.new_zeros(count, 1))
+
+    def observe(self, condition: Tensor | None, state: Tensor | None = None) -> tuple[Tensor | None, Tensor | None]:
+        """The context that every layer receives, and the state to carry to the next batch."""
+        if self.context is None:
+            return None, None
+        if condition is None:
+            raise IwaeError("This model is conditional: pass condition=, or a data set of (x, condition) pairs.")
+        condition = moved(torch.as_tensor(condition), self.like)
+        if self.recurrent:
+            return self.context(condition, None if state is None else state[: len(condition)])  # type: ignore[arg-type]
+        return self.context(condition), None
+
+    def batches(self, x: Any, size: int, seed: int) -> Iterator[tuple[Batch, Tensor | None]]:
+        """One pass in order, on the model's device, with each batch's context. Values are held to the support."""
+        state = None
+        for batch in ordered_batches(x, self.schema, self.conditional, size, seed):
+            self.likelihood.check(batch.x, self.schema.columns, batch.examples)
+            context, state = self.observe(batch.condition, state)
+            yield batch.to(self.like), context
+
+    def log_weights(
+        self, x: Any, k: int = 1, noise: Sequence[Tensor] | None = None, *, condition: Tensor | None = None
+    ) -> Tensor:
+        """log w = log p(x, h) - log q(h | x), as [batch, k].
+
+        `noise` holds one [batch, k, units] tensor for each layer. Without it, PyTorch's global generator draws it.
+        """
+        self.measure()
+        features = self.schema.features
+        # A batch in the model's own layout is taken as it is, so that gradients reach it.
+        as_it_is = isinstance(x, Tensor) and x.ndim > 1 and (features is None or x.shape[1:] == (features,))
+        x = (x if as_it_is else self._observed(x)).to(self.like)
+        self.likelihood.check(x, self.schema.columns)
+        shape = (len(x), check_count("k", k))
+        if noise is not None and len(noise) != len(self.units):
+            raise IwaeError(f"noise should be a list of {len(self.units)} tensor(s), one for each stochastic layer.")
+
+        def draw(layer: int, columns: Any) -> Tensor:
+            if noise is None:
+                return torch.randn(*shape, len(columns))
+            given = torch.as_tensor(noise[layer])
+            if given.shape[:2] != shape or math.prod(given.shape[2:]) != len(columns):
+                raise IwaeError(f"noise[{layer}] is {list(given.shape)}: it should be {[*shape, len(columns)]}.")
+            return given
+
+        return self.infer(x, draw, k, self.observe(condition)[0]).log_weights
+
+    def sample(
+        self, count: int = 1, *, seed: int | None = None, mean: bool = True, condition: Tensor | None = None
+    ) -> Tensor:
+        """Draws h from the prior, and returns the mean of p(x | h), or with `mean=False` a draw from it.
+
+        A conditional model gives one example for each row of `condition`. Without a seed, each call differs.
+        """
+        self.measure()
+        count = check_count("count", count) if condition is None else len(condition)
+        rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else streams.stream(seed, "samples"))
+        with self.evaluating():
+            choice = drawn(rng_noise(rng, count), self.units, self.like)
+            outputs = self.generate(count, choice, self.observe(condition)[0]).outputs
+            return (self.likelihood.mean(outputs) if mean else self.likelihood.draw(outputs, rng)).squeeze(1)
+
+    def encode(self, x: Any, *, layer: int = 1, seed: int = 0) -> Tensor:
+        """The posterior mean of one layer, as [examples, units], with every other layer at its own mean."""
+        self.measure()
+        if check_count("layer", layer) > len(self.units):
+            raise IwaeError(f"layer is {layer}, but the model has {len(self.units)} stochastic layer(s).")
+        return self.codes(x, seed)[layer - 1]
+
+    def codes(self, x: Any, seed: int = 0) -> list[Tensor]:
+        with self.evaluating():
+            parts = [self.trace(b.x, at_mean, 1, context).latents for b, context in self.batches(x, 500, seed)]
+        return [torch.cat(layer).squeeze(1) for layer in zip(*parts, strict=True)]
+
+    def measure(self) -> None:
+        """Once: runs a batch to learn the latents' shapes, which also finds mismatched networks before training."""
+        source, self._unmeasured = self._unmeasured, None
+        if source is None:
+            return
+        self.likelihood.to(self.like)
+        with self.evaluating(), streams.borrowed_globals(0):
+            batch, context = next(self.batches(source, 3, seed=0))
+            try:
+                trace = self.infer(batch.x, streams.KeyedNoise(0, batch.examples, range(2)), 2, context)
+            except (RuntimeError, TypeError, IwaeError) as error:
+                self._unmeasured = source
+                raise IwaeError(f"The networks fail on a batch of shape {list(batch.x.shape)}: {error}") from error
+        self.shapes = [tuple(h.shape[2:]) for h in trace.latents]
+        self.units = [list(range(shape[0])) if len(shape) == 1 else None for shape in self.shapes]
+        self.architecture["latent"] = [None if units is None else len(units) for units in self.units]
+
+    def set_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
+        """For the library's own networks, which know them."""
+        self.shapes, self._unmeasured = [tuple(shape) for shape in shapes], None
+        self.units = [list(range(shape[0])) for shape in shapes]
+
+    def set_units(self, units: list[list[int] | None]) -> None:
+        """After pruning."""
+        self.units = units
+        self.shapes = [
+            shape if kept is None else (len(kept), *shape[1:]) for kept, shape in zip(units, self.shapes, strict=True)
+        ]
+
+    def column_axes(self) -> dict[str, int]:
+        """Every tensor that runs along the data's columns, with that axis. Empty where they are not known."""
+        return {}
+
+    def may_be_empty(self, layer: int) -> bool:
+        """Whether pruning may take all of a layer's units."""
+        return False
+
+    def keep_units(self, layer: int, keep: Tensor, mean: Tensor) -> None:
+        """Removes a layer's other units, in place."""
+        raise NotPrunable("it is not a chain of encoders and decoders, so its units' linear layers cannot be found")
+
+    @contextmanager
+    def evaluating(self, gradients: bool = False) -> Iterator[None]:
+        modes = [(module, module.training) for module in self.modules()]
+        self.eval()
+        try:
+            with torch.set_grad_enabled(gradients):
+                yield
+        finally:
+            for module, training in modes:
+                module.training = training
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor with the model's float type and device."""
+        return next(self.parameters())
+
+    @property
+    def conditional(self) -> bool:
+        return self.context is not None
+
+    @property
+    def description(self) -> Schema:
+        return self.schema
+
+    def count_parameters(self, trainable: bool = False) -> int:
+        return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad or not trainable)
+
+    def _observed(self, x: Any) -> Tensor:
+        if not isinstance(split := model_input(x, self.schema), Split):
+            raise IwaeError("log_weights takes one batch. For a Dataset or DataLoader, use iwae.log_likelihood.")
+        return split.observed()
+
+    def _as_outputs(self, returned: Any, batch: int, k: int, shape: Sequence[int] | None) -> Outputs:
+        """`shape` is that of one example."""
+        outputs, heads = [returned] if isinstance(returned, Tensor) else returned, self.likelihood.heads
+        if not isinstance(outputs, tuple | list) or len(outputs) != len(heads):
+            raise IwaeError(
+                f"The decoder should return ({', '.join(heads)}) for the {self.likelihood.name} likelihood."
+            )
+        if shape is not None and self.likelihood.shaped_like_x:
+            if any(math.prod(output.shape[1:]) != math.prod(shape) for output in outputs):
+                raise IwaeError(
+                    f"The decoder's output is {list(outputs[0].shape[1:])}, but an example is {list(shape)}."
+                )
+            return [full_precision(output).reshape(batch, k, *shape) for output in outputs]
+        return [full_precision(output).unflatten(0, (batch, k)) for output in outputs]
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        hint = "Pass run.model." if hasattr(model, "model") else "Build one with iwae.mlp, iwae.conv or iwae.custom."
+        raise IwaeError(f"Expected a model, not a {type(model).__name__}. {hint}")
+    model.measure()
+
+
+@contextmanager
+def _distributions_explained() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error, IwaeError) or "but found invalid values" not in str(error):
+            raise
+        raise IwaeError(
+            f"One of the model's distributions refused a value. {str(error).partition(', but found')[0]}. "
+            "Give the prior at least the posterior's support or, if training has diverged, lower the learning rate."
+        ) from None

@@ -1,0 +1,72 @@
+"""The state of a training run: what a checkpoint stores, and what hooks see."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from iwae.models.model import Model
+
+
+@dataclass
+class Position:
+    epoch: int = 0  # finished epochs
+    step: int = 0  # finished steps, over all epochs
+    batch: int = 0  # the three below count within the current epoch
+    examples: int = 0
+    bound_sum: float = 0.0
+
+
+@dataclass(eq=False)
+class Run:
+    model: Model = field(repr=False)
+    position: Position = field(default_factory=Position)
+    history: list[dict[str, float]] = field(default_factory=list, repr=False)  # one row for each epoch
+    settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    optimizer_state: dict[str, Tensor] = field(default_factory=dict, repr=False)  # keys: PARAMETER/SLOT
+    carried: Tensor | None = field(default=None, repr=False)  # a recurrent model's state, batch first
+    hook_state: dict[str, Any] = field(default_factory=dict, repr=False)  # JSON values that survive a resume
+    own_optimizer: dict[str, Any] | None = field(default=None, repr=False)  # what its state holds besides tensors
+
+    # The rest describes the training in progress, and is not stored.
+    epochs: range = field(default=range(0), repr=False)
+    schedule: dict[str, Any] = field(default_factory=dict, repr=False)
+    functions: dict[str, Any] = field(default_factory=dict, repr=False)  # the user's own, among the settings
+    steps_per_epoch: int | None = field(default=None, repr=False)
+    metric_names: list[str] = field(default_factory=list, repr=False)  # the columns that history will have
+    k: int | None = field(default=None, repr=False)  # of the present stage, which may use fewer than settings["k"]
+    lr: float | None = field(default=None, repr=False)
+    batch_nll: float | None = field(default=None, repr=False)  # -L_k of the last batch, per example
+    seconds: dict[str, float] = field(default_factory=dict, repr=False)  # where the time went
+
+    @property
+    def epoch(self) -> int:
+        return self.position.epoch
+
+    @property
+    def step(self) -> int:
+        return self.position.step
+
+    @property
+    def averages(self) -> dict[str, float]:
+        """The running averages of the `Monitor` hooks."""
+        return {name: total / weight for name, (total, weight) in self.hook_state.get("averages", {}).items()}
+
+    def count_steps(self, bound_sums: Sequence[float], examples: Sequence[int]) -> None:
+        """Adds finished steps one by one, so that the sum does not depend on how they were grouped."""
+        position = self.position
+        for bound_sum in bound_sums:
+            position.bound_sum += bound_sum
+        position.step += len(examples)
+        position.batch += len(examples)
+        position.examples += sum(examples)
+        self.batch_nll = -bound_sums[-1] / examples[-1]
+
+    def resume_from(self, stored: "Run") -> None:
+        """Takes over a stored run's state, but keeps this model object."""
+        self.model.likelihood.take_statistics(weights := stored.model.state_dict(), self.model.like)
+        self.model.load_state_dict(weights)
+        self.position, self.history, self.hook_state = stored.position, stored.history, stored.hook_state
+        self.settings, self.optimizer_state, self.carried = stored.settings, stored.optimizer_state, stored.carried
+        self.own_optimizer = stored.own_optimizer

@@ -1,0 +1,43 @@
+"""The widths of a model's layers: the paper's, or the user's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from iwae.base.errors import IwaeError
+from iwae.base.validation import check_count
+
+PAPER_LATENT = {1: [50], 2: [100, 50]}
+FIRST_HIDDEN, UPPER_HIDDEN = [200, 200], [100, 100]
+
+
+def resolve_sizes(layers: int | None, latent: Any = None, hidden: Any = None) -> tuple[list[int], list[list[int]]]:
+    """The latent units of each stochastic layer, and the hidden widths of each encoder.
+
+    `hidden` is one list of widths for each layer, or a single list for them all.
+    """
+    if latent is not None and not _is_list(latent):
+        latent = [latent]
+    layers = check_count("layers", (1 if latent is None else len(latent)) if layers is None else layers)
+    if latent is None and layers not in PAPER_LATENT:
+        raise IwaeError(
+            f"layers is {layers}: it should be 1 or 2, unless latent gives a size for each layer, "
+            "such as latent=[100,50,25] for three."
+        )
+    latent = PAPER_LATENT[layers] if latent is None else latent
+    if hidden is None:
+        hidden = [FIRST_HIDDEN] + [UPPER_HIDDEN] * (layers - 1)
+    elif not _is_list(hidden):
+        hidden = [[hidden]] * layers
+    elif not hidden or not all(map(_is_list, hidden)):
+        hidden = [hidden] * layers
+    for name, sizes in (("latent", latent), ("hidden", hidden)):
+        if len(sizes) != layers:
+            raise IwaeError(f"{name} is {sizes}, but layers is {layers}: give one entry for each stochastic layer.")
+    return (
+        [check_count("latent", size) for size in latent],
+        [[check_count("hidden", width) for width in widths] for widths in hidden],
+    )
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)

@@ -1,0 +1,159 @@
+"""From params.yaml to each stage's effective settings.
+
+A stage reads only its own plan, so it reruns only when its own work changes.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from iwae.base.errors import IwaeError
+from iwae.base.import_paths import import_by_path, is_import_path
+from iwae.base.validation import check
+from iwae.data.readers.options import DataOptions
+from iwae.models.sizes import resolve_sizes
+from iwae.pipeline.own_code import watch_code
+from iwae.pipeline.parameters import BUILTIN_PATH, Parameters, StageParameters
+from iwae.training import recipes
+from iwae.training.options import OPTIONS
+from iwae.training.presets import CONTINUATION_K, PRESETS
+from iwae.training.schedulers import OWN, resolve_scheduler
+from iwae.training.settings import OWN_CODE, READERS, Settings
+
+Plan = dict[str, Any]
+
+
+def make_plans(values: Any) -> dict[str, Plan]:
+    p = check(Parameters, values)
+    preset, device = PRESETS[p.preset], _device(p.device)
+    scoring = {"seed": p.evaluate.seed, "device": device}
+    evaluate = scoring | {"backend": p.backend, "samples": p.evaluate.samples or preset.samples}
+    examples = {"examples": p.evaluate.examples or preset.examples}
+    plans = {
+        "prepare": _prepare(p),
+        **_model(p),
+        **_training(p, device),
+        "evaluate": evaluate | examples,
+        "activity": scoring,
+        "prune": {"threshold": p.prune.threshold},
+        "probe": scoring | p.probe.model_dump(),
+        "export": evaluate | examples | {"all": p.diagnostics.export_all},
+        **_diagnostics(p, scoring, evaluate),
+    }
+    stages = [plans[name] for name, _ in p.schedule]
+    plans["report"] = {
+        "preset": p.preset,
+        "recipe": p.recipe,
+        "epochs": [stage["epochs"] for stage in stages],
+        "lr": ", ".join(f"{stage['lr']:.3g}" for stage in stages),
+        "scheduler": stages[0]["scheduler"]["name"],
+        "evaluate.seed": p.evaluate.seed,
+        "prune.threshold": p.prune.threshold,
+    }
+    return plans
+
+
+def _prepare(p: Parameters) -> Plan:
+    sizes = {"sizes": PRESETS[p.preset].sizes}
+    options = {name: getattr(p.data, name) for name in p.data.changed() if name != "path"}
+    if watch_code([p.data.likelihood], Path(p.network.code)):
+        from iwae.data.splits import likelihood_name
+
+        options["likelihood"] = likelihood_name(import_by_path(p.data.likelihood))
+    checked = check(DataOptions, options)
+    if p.data.path == BUILTIN_PATH:
+        checked.check_builtin(p.dataset)
+        return {"dataset": p.dataset, "options": options} | sizes
+    if p.dataset != "mnist":
+        raise IwaeError(f"dataset is {p.dataset}, but data.path is set too. Set one of them, and restore the other.")
+    if not Path(p.data.path).exists():
+        raise IwaeError(
+            f"data.path is {p.data.path!r}, which does not exist. A queued or --temp experiment sees only files that "
+            f"git tracks: give an absolute path, or add -C {p.data.path}."
+        )
+    return {"path": p.data.path, "options": options} | sizes
+
+
+def _model(p: Parameters) -> dict[str, Plan]:
+    network = p.network
+    options = {"layers": p.layers if p.layers > 1 else None, "latent": p.latent, "hidden": p.hidden}
+    options |= {"prior": p.prior, "posterior": p.posterior, "encoder": network.encoder, "decoder": network.decoder}
+    options = {name: value for name, value in options.items() if value not in (None, "normal")}
+    parts = options | {"network": network.kind, "likelihood": p.data.likelihood}
+    paths = {role: path for role, path in parts.items() if is_import_path(path)}
+    if network.kind == "mlp" and not {"encoder", "decoder"} & set(options):  # one spelling, so that stages are shared
+        options["latent"], options["hidden"] = resolve_sizes(options.pop("layers", 1), p.latent, p.hidden)
+    if network.kind != "mlp" or set(options) != {"latent", "hidden"}:
+        from iwae.models.architectures import (
+            check_options,
+        )  # imports PyTorch, which the paper's model need not wait for
+
+        check_options(network.kind, options)
+    own = watch_code(paths.values(), Path(network.code))
+    return {"init": {"kind": network.kind, "seed": p.seed or 0, **options}, "network": own and own | {"paths": paths}}
+
+
+def _training(p: Parameters, device: str) -> dict[str, Plan]:
+    given_settings = {name: getattr(p, name) for name in OPTIONS}
+    settings = recipes.resolve_settings(p.recipe, **given_settings)
+    if own := watch_code([getattr(settings, name) for name in OWN_CODE], Path(p.network.code)):
+        settings.imported()
+    scheduler, defaults = resolve_scheduler(p.scheduler), PRESETS[p.preset].schedule(p.recipe)
+    scheduled = scheduler["name"] != "constant"
+    stages, nominal = [], []
+    for default, (_, given) in zip(defaults, p.schedule, strict=True):
+        given = given or StageParameters()
+        lr = given.lr or p.lr or (defaults[0] if scheduled else default).lr  # a scheduler replaces the recipe's decay
+        stages.append(default._replace(epochs=default.epochs if given.epochs is None else given.epochs, lr=lr))
+        nominal.append({"nominal": defaults[0].lr} if own and not (given.lr or p.lr) else {})
+    if scheduler["name"] not in OWN:
+        _try_scheduler(stages, settings, scheduler)
+    span = {"span": sum(stage.epochs for stage in stages)} if scheduler["name"] == "cosine" else {}
+
+    def stage_plan(stage: recipes.AnyStage, settings: Settings, scheduler: Plan) -> Plan:
+        return {
+            "epochs": stage.epochs,
+            "lr": stage.lr,
+            "settings": settings.with_at_most(stage.k).model_dump(),
+            "scheduler": scheduler,
+            "backend": p.backend,
+            "device": device,
+            **own,
+        }
+
+    plans = {f"s{i + 1}": stage_plan(stage, settings, scheduler) | span | nominal[i] for i, stage in enumerate(stages)}
+    for objective in p.continue_with:
+        estimator: Plan = {name: None for name, (choice, _) in READERS.items() if choice == "objective"}
+        estimator |= {"k": CONTINUATION_K[objective], "objective": objective}
+        changed = recipes.resolve_settings(p.recipe, **given_settings | estimator)
+        plans[f"continue_{objective}"] = stage_plan(stages[-1], changed, resolve_scheduler(None)) | nominal[-1]
+    return plans
+
+
+def _diagnostics(p: Parameters, scoring: Plan, evaluate: Plan) -> dict[str, Plan]:
+    """One that is off has an empty plan."""
+    given, smoke = p.diagnostics, p.preset == "smoke"
+    costly = {"examples": given.examples or (4 if smoke else 40), "steps": given.steps or (20 if smoke else None)}
+    plans = {
+        "ais": evaluate | costly,
+        "bdmc": scoring | costly,
+        "gap": scoring | costly,
+        "units_curve": evaluate | {"examples": given.examples or 1000},
+    }
+    on = given.model_dump() | {"ais": given.ais or given.gap}  # the gap needs AIS's estimate of log p(x)
+    return {name: plan if on[name] else {} for name, plan in plans.items()}
+
+
+def _device(name: str) -> str:
+    if name == "cpu":
+        return name
+    from iwae.base.devices import resolve_device  # imports PyTorch, which takes longer than all the rest
+
+    return str(resolve_device(name))
+
+
+def _try_scheduler(stages: list[recipes.AnyStage], settings: Settings, scheduler: Plan) -> None:
+    from iwae.training.course import Course
+
+    course = Course(stages, settings, scheduler=scheduler)
+    if course.epochs and not course.needs_validation:
+        course.hyperparameters(course.epochs[-1], [])

@@ -1,0 +1,59 @@
+"""An estimate of each cell's time, from a moment of its real work on this machine."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from iwae.base.import_paths import import_by_path
+from iwae.data.readers.load import load_dataset
+from iwae.data.splits import Data
+from iwae.evaluation.likelihood import Scoring
+from iwae.models.architectures import build_model
+from iwae.models.model import Model
+from iwae.pipeline.sweeps.grid import Cell
+from iwae.training.pace import seconds_an_epoch
+from iwae.training.settings import Settings
+
+START_UP_SECONDS = 45  # DVC, and importing PyTorch in each stage
+
+
+class Stopwatch:
+    def __init__(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self.data: dict[str, Data] = {}
+        self.epoch_seconds: dict[str, float] = {}
+
+    def seconds(self, cell: Cell) -> float:
+        """Leaves out the optional diagnostics, and does not know what DVC has cached."""
+        data, plans = self._data(cell), cell.plans
+        model, evaluate = self._model(cell, data), plans["evaluate"]
+        continued = [name for name in plans if name.startswith("continue_")]
+        stages = [plans[name] for name in (*(f"s{number}" for number in range(1, 9)), *continued)]
+        training = sum(stage["epochs"] * self._epoch(cell, model, data, stage) for stage in stages)
+        scoring = Scoring(model, data.train[:8], 1000, backend=evaluate["backend"])
+        started = time.perf_counter()
+        scoring.run()
+        per_sample = (time.perf_counter() - started) / (len(scoring.source) * 1000)
+        examples = sum(len(split[: evaluate["examples"]]) for split in (data.train, data.test, data.test) if split)
+        return START_UP_SECONDS + training + (1 + len(continued)) * examples * evaluate["samples"] * per_sample
+
+    def _data(self, cell: Cell) -> Data:
+        if (key := cell.shared_key("prepare")) not in self.data:
+            plan = cell.plans["prepare"]
+            data = load_dataset(Path(plan["path"]) if "path" in plan else plan["dataset"], **plan["options"])
+            self.data[key] = data.first(plan["sizes"])
+        return self.data[key]
+
+    def _model(self, cell: Cell, data: Data) -> Model:
+        paths = cell.plans["network"].get("paths", {})  # whose folder planning has put on the import path
+        own = import_by_path(paths["likelihood"]) if "likelihood" in paths else None
+        return build_model(Data(data.train, likelihood=own), **cell.plans["init"])
+
+    def _epoch(self, cell: Cell, model: Model, data: Data, stage: dict[str, Any]) -> float:
+        settings = Settings(**stage["settings"] | {"seed": 0})
+        key = f"{cell.shared_key('prepare', 'network')} {model.architecture} {settings} {stage['backend']}"
+        if key not in self.epoch_seconds:
+            self.epoch_seconds[key] = seconds_an_epoch(model, data, settings.imported(), stage["backend"], "cpu", 0.25)
+        return self.epoch_seconds[key]

@@ -1,0 +1,117 @@
+"""The project that a sweep runs in, at one commit, and running its cells in clones."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from iwae.base.errors import IwaeError
+from iwae.pipeline.sweeps.grid import Cell
+from iwae.pipeline.tools import DVC, environment, run
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    commit: str
+    cache: str
+
+    @classmethod
+    def here(cls) -> "Workspace":
+        root = Path.cwd()
+        if not all((root / name).exists() for name in ("dvc.yaml", "params.yaml", ".git")):
+            raise IwaeError("A sweep runs at the root of an iwae project. Go there, or make one with iwae init.")
+        watched = ("dvc.yaml", "params.yaml", "src", "stages", "networks")
+        if changed := run(root, "git", "status", "--short", "--", *watched):
+            raise IwaeError(
+                f"A sweep runs the last commit, and these files differ from it. Commit or undo them:\n{changed}"
+            )
+        return cls(root, run(root, "git", "rev-parse", "HEAD"), run(root, *DVC, "cache", "dir"))
+
+    @property
+    def folder(self) -> Path:
+        return self.root / ".iwae/sweeps"
+
+    def log(self, cell: Cell) -> Path:
+        return self.folder / f"logs/{cell.key}.log"
+
+    def finished(self) -> dict[str, str]:
+        """Each finished cell's commit, by its key. DVC's experiment refs are the only record."""
+        refs = run(self.root, "git", "for-each-ref", "--format=%(refname) %(objectname)", "refs/exps")
+        return {name[-10:]: commit for name, commit in map(str.split, refs.splitlines())}
+
+    def metrics(self, commit: str, name: str) -> dict[str, Any]:
+        return json.loads(run(self.root, "git", "show", f"{commit}:metrics/{name}.json"))
+
+    def run_cell(self, cell: Cell, threads: int, targets: Sequence[str] = ()) -> None:
+        """Runs the whole pipeline and publishes the experiment or, given targets, only fills the shared cache."""
+        variables = environment(OMP_NUM_THREADS=str(threads))
+        variables.setdefault("IWAE_RESUME_DIR", str(self.root / ".iwae/resume"))  # which outlives the clone
+        self.log(cell).parent.mkdir(parents=True, exist_ok=True)
+        with self.log(cell).open("a", buffering=1) as log:
+            try:
+                with self._clone(cell) as clone:
+                    command = [
+                        *DVC,
+                        "exp",
+                        "run",
+                        "--name",
+                        cell.experiment,
+                        *(f"-S{a}" for a in cell.arguments),
+                        *targets,
+                    ]
+                    variables["DVC_SITE_CACHE_DIR"] = str(clone / ".iwae/site")
+                    result = subprocess.run(
+                        command, cwd=clone, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                    )
+                    if result.returncode == 0 and not targets:
+                        # Plain git, because `dvc exp push` exits with 0 when it has pushed nothing.
+                        ref = f"refs/exps/{self.commit[:2]}/{self.commit[2:]}/{cell.experiment}"
+                        run(clone, "git", "push", "--quiet", "--no-verify", "origin", f"{ref}:{ref}")
+            except (IwaeError, OSError) as error:
+                print(f"Error: {error}", file=log)
+
+    @contextmanager
+    def _clone(self, cell: Cell) -> Iterator[Path]:
+        """A new one for each attempt, since a kill leaves DVC's locks and a detached HEAD behind."""
+        for stale in self.folder.glob(f"clone-{cell.key}-*"):
+            shutil.rmtree(stale, ignore_errors=True)
+        with tempfile.TemporaryDirectory(
+            prefix=f"clone-{cell.key}-", dir=self.folder, ignore_cleanup_errors=True
+        ) as name:
+            clone = Path(name)
+            run(self.root, "git", "clone", "--quiet", "--shared", "--no-checkout", ".", clone)
+            run(clone, "git", "checkout", "--quiet", "-B", "sweep", self.commit)
+            for key in ("user.name", "user.email"):
+                run(clone, "git", "config", key, run(self.root, "git", "config", key, check=False) or "iwae")
+            (clone / ".dvc/config.local").write_text(f'[cache]\n    dir = "{self.cache}"\n')
+            data = Path(cell.plans["prepare"].get("path", "."))
+            if not (clone / data).exists():  # git ignores the user's data
+                (clone / data).parent.mkdir(parents=True, exist_ok=True)
+                (clone / data).symlink_to((self.root / data).resolve())
+            yield clone
+
+
+@dataclass(frozen=True)
+class Job:
+    """Cells that share training stages, one after another, so that those are computed once."""
+
+    workspace: Workspace
+    cells: list[Cell]
+    threads: int
+
+    def __call__(self) -> None:
+        for cell in self.cells:
+            if cell.key not in self.workspace.finished():
+                self.workspace.run_cell(cell, self.threads)
+
+    def checkpoint(self) -> Any:
+        """submitit calls this when Slurm pre-empts the job or its time is up, and requeues what it returns."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)

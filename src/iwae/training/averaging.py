@@ -1,0 +1,46 @@
+"""Averaged weights, around any back end.
+
+Between calls the model holds the average, so that is what hooks, the monitor and checkpoints see. The weights that
+the optimiser moves wait in the run's optimiser state.
+"""
+
+import time
+from typing import Any
+
+import torch
+
+from iwae.models.run import Run
+from iwae.training.optimizers import UNAVERAGED, trainable
+
+STEPS_BETWEEN_UPDATES = 8
+
+
+class Averaged:
+    def __init__(self, backend: Any, run: Run, decay: float) -> None:
+        self.backend, self.run, self.decay, self.parameters = backend, run, decay, trainable(run)
+
+    def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
+        run, deadline, last, over = self.run, time.monotonic() + seconds, self.run.step + steps, False
+        self._swap()
+        try:
+            while not over and run.step < last and (run.step == last - steps or time.monotonic() < deadline):
+                before, until_update = run.step, STEPS_BETWEEN_UPDATES - run.step % STEPS_BETWEEN_UPDATES
+                over = self.backend.advance(hyperparameters, min(until_update, last - run.step), seconds)
+                if run.step > before and run.step % STEPS_BETWEEN_UPDATES == 0:
+                    self._update()
+        finally:
+            self._swap()
+        return over
+
+    def _update(self) -> None:
+        # Early on the window is a tenth of the run, so that the first weights are soon forgotten.
+        decay = min(self.decay, self.run.step / (self.run.step + 10)) ** STEPS_BETWEEN_UPDATES
+        for name, parameter in self.parameters.items():
+            self.run.optimizer_state[f"{name}/{UNAVERAGED}"].lerp_(parameter.detach(), 1 - decay)
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for name, parameter in self.parameters.items():
+            other, own = self.run.optimizer_state[f"{name}/{UNAVERAGED}"], parameter.clone()
+            parameter.copy_(other)
+            other.copy_(own)

@@ -1,0 +1,92 @@
+import errno
+import json
+import os
+
+import pytest
+import torch
+
+import iwae
+from iwae.base import tensorfile
+from iwae.data.datafile import load_data
+from iwae.evaluation.activity import Activity
+from iwae.evaluation.estimate import Estimate
+from tests.helpers import FIXTURES, linear_gaussian, same_weights, saved_bytes, small_mlp
+
+
+def test_round_trip_gives_the_same_bytes(trained, tmp_path):
+    first = saved_bytes(trained, tmp_path)
+    loaded = iwae.load(tmp_path / "bytes.safetensors")
+    assert same_weights(loaded.model, trained.model)
+    assert (loaded.epoch, loaded.history) == (25, trained.history)
+    assert saved_bytes(loaded, tmp_path) == first
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_truncation_or_flipped_bit_is_noticed(trained, tmp_path, seed):
+    content, path = bytearray(saved_bytes(trained, tmp_path)), tmp_path / "bad.safetensors"
+    at = int(torch.randint(len(content) if seed % 4 < 2 else 4000, (), generator=torch.Generator().manual_seed(seed)))
+    content[at] ^= 1
+    path.write_bytes(content[:at] if seed % 2 else content)
+    with pytest.raises(iwae.IwaeError, match=r"bad\.safetensors.*(corrupt|did not write)"):
+        iwae.load(path)
+
+
+def test_a_newer_format_is_refused(trained, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(tensorfile, "FORMAT_VERSION", 99)
+        iwae.save(trained, tmp_path / "new.safetensors")
+    with pytest.raises(iwae.IwaeError, match=r"format version 99.*Upgrade"):
+        iwae.load(tmp_path / "new.safetensors")
+
+
+def test_a_full_disk_keeps_the_last_good_file(trained, digits, tmp_path, monkeypatch):
+    before = saved_bytes(trained, tmp_path)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(iwae.IwaeError, match="disk is full"):
+        iwae.save(small_mlp(digits), tmp_path / "bytes.safetensors")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_weights_that_are_not_finite_are_never_saved(digits, tmp_path):
+    model = small_mlp(digits)
+    model.like.data[0, 0] = torch.nan
+    with pytest.raises(iwae.IwaeError, match="NaN"):
+        iwae.save(model, tmp_path / "nan.safetensors")
+    assert not list(tmp_path.iterdir())
+
+
+def test_own_networks_load_only_into_a_model_that_the_caller_builds(tmp_path):
+    saved, path = linear_gaussian(error=0.3)[0], tmp_path / "own.safetensors"
+    iwae.save(saved, path)
+    with pytest.raises(iwae.IwaeError, match="never runs code"):
+        iwae.load(path)
+    assert same_weights(iwae.load(path, linear_gaussian()[0]).model, saved)
+    with pytest.raises(iwae.IwaeError, match="does not match"):
+        iwae.load(path, linear_gaussian(layers=2)[0])
+
+
+@pytest.mark.parametrize("name", ["run", "pruned", "conv"])
+def test_checkpoints_of_format_1_open(name):
+    folder = FIXTURES / "format1"
+    run, expected = iwae.load(folder / f"{name}.safetensors"), json.loads((folder / "expected.json").read_text())[name]
+    data = load_data(folder / "data.safetensors")
+    assert iwae.log_likelihood(run.model, data.test, 10).mean == pytest.approx(expected["bound"], abs=1e-3)
+    assert iwae.fit(run, data, k=2, epochs=1).history[-1] == pytest.approx(expected["next_epoch"], abs=1e-3)
+
+
+def test_soaps_state_of_format_1_goes_on():
+    folder = FIXTURES / "format1"
+    run, data = iwae.load(folder / "soap.safetensors"), load_data(folder / "data.safetensors")
+    iwae.fit(run, data, k=2, epochs=3, optimizer="soap", lr=0.01)
+    assert run.history[-1] == pytest.approx(json.loads((folder / "soap.json").read_text()), abs=1e-3)
+
+
+def test_results_of_format_1_open():
+    folder = FIXTURES / "format1"
+    expected = json.loads((folder / "expected.json").read_text())
+    assert Estimate.load(folder / "estimate.safetensors").mean == pytest.approx(expected["run"]["bound"])
+    assert Activity.load(folder / "activity.safetensors").active() == expected["active"]
