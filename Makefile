@@ -6,10 +6,11 @@ export DVC_NO_ANALYTICS := 1
 .PHONY: repro test test-slow test-all lint setup
 
 repro: setup
+	$(BIN)/python -m iwae.pipeline.lock
 	$(BIN)/dvc repro
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist loadgroup
 
 test-slow: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadgroup

@@ -6,7 +6,8 @@ objective: iwae     # vae, iwae, dreg, stl, miwae, ciwae, piwae, renyi, or modul
 layers: 1           # stochastic layers: 1 or 2, or more with `latent`
 dataset: mnist      # mnist, omniglot, mnist_fixed, fashion_mnist
 preset: quick       # quick (not the paper's result), paper, smoke
-recipe: released    # released (the authors' program), paper (the paper's text), fast
+recipe: released    # released (the authors' program), paper (the paper's text), fast, best
+budget: null        # the time for training, such as 20m; it replaces the preset's epochs
 seed: 0
 backend: auto       # auto, fused, reference
 device: cpu         # cpu, cuda, mps, auto
@@ -25,14 +26,14 @@ posterior: null     # normal, flow
 latent: null        # units in each stochastic layer, such as [100, 50]
 hidden: null        # hidden widths, such as [200, 200]
 network:
-  kind: mlp         # mlp, conv, resnet, ladder, or module:Class
+  kind: null        # mlp (the default), conv, resnet, ladder, table, or module:Class
   encoder: null     # your own, such as example:Encoder
   decoder: null
   code: networks    # the file or folder that holds your own code
 
 data:
   path: data/builtin.txt  # your own file or folder; git ignores data/own/
-  likelihood: null  # bernoulli, gaussian, discretised, negative_binomial, or module:Class
+  likelihood: null  # bernoulli, gaussian, discretised, negative_binomial, mixed, or module:Class
   id_column: null
   label_column: null
   split_column: null
@@ -45,6 +46,9 @@ data:
   transpose: null
   header: null
   decimal: null
+  encoding: null
+  na_values: null   # further marks for a gap, such as [-999]
+  types: null       # corrections, such as {zip: category}
 
 batch_size: null
 shuffle: null
@@ -75,6 +79,11 @@ evaluate:
   seed: 0
 prune:
   threshold: 0.01
+table:              # when data.path is a table
+  level: 0.9        # of the intervals
+  draws: 0          # filled tables for multiple imputation
+  samples: 1000     # new rows
+  given: null       # cells that they all have, such as {sex: female}
 probe: {top_k: 5, threshold: 0.5}
 diagnostics:        # turning one on trains nothing
   ais: false

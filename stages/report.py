@@ -39,7 +39,8 @@ def write_report(branch: Branch, metric_names: Sequence[str], before: dict[str, 
 
 
 def main(stage: Stage) -> None:
-    write_report(MAIN, ("pruned", "ais", "bdmc", "gap", "units_curve", "probe"))
+    names = ["pruned", "ais", "bdmc", "gap", "units_curve", "probe"]
+    write_report(MAIN, names + ["impute"] * (MAIN.metrics / "impute.json").exists())  # older projects lack that stage
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ MODELS = {
     "mlp": lambda data: iwae.mlp(data, latent=[1, 1], hidden=[8]),
     "conv": lambda data: iwae.conv(data, latent=2),
     "resnet": lambda data: iwae.resnet(data, **SMALL),
+    "ladder": lambda data: iwae.ladder(data, latent=[1, 1], hidden=4),
+    "table": lambda data: ARCHITECTURES["table"].build(data, **SMALL),
     "mixture prior": lambda data: iwae.mlp(data, **SMALL, prior="mixture"),
     "vamp prior": lambda data: iwae.resnet(data, **SMALL, prior="vamp", posterior="flow"),
     "flows": lambda data: iwae.mlp(data, **SMALL, prior="flow", posterior="flow"),
@@ -42,7 +44,7 @@ EACH = pytest.mark.parametrize("name", MODELS)
 def data():
     """Noisy bars in tiny images, so that the posteriors stay wide enough for a grid."""
     rng = np.random.default_rng(0)
-    return iwae.load_dataset((rng.random((60, 2, 1)) + rng.normal(size=(60, 2, 3)) / 2 > 0.5).astype(np.uint8))
+    return iwae.load_dataset((rng.random((60, 2, 1)) + rng.normal(size=(60, 2, 2)) / 2 > 0.5).astype(np.uint8))
 
 
 def build(name, data):
@@ -95,7 +97,7 @@ def test_samples_follow_the_density(name, data, trained):
     if name == "own likelihood":
         assert model.sample(2000, seed=0, mean=False).std(0).min() > 0.3
         return
-    patterns = (torch.arange(64)[:, None] >> torch.arange(6)) % 2
+    patterns = (torch.arange(16)[:, None] >> torch.arange(4)) % 2
     chances = iwae.log_likelihood(model, patterns, 300).per_example.exp()
     drawn = model.sample(4000, seed=0, mean=False)
     assert float(chances.sum()) == pytest.approx(1, abs=0.06)
@@ -139,7 +141,7 @@ def test_codes_activity_pruning_and_the_report(name, data, trained, tmp_path):
     activity, top = iwae.unit_activity(run.model, data.train), len(run.model.units)
     layer = top if name in ("top-down", "ladder") else 1  # the one whose posterior reads x alone
     codes = run.model.encode(data.train, layer=layer).double()
-    torch.testing.assert_close(activity[layer - 1], codes.var(0, correction=0), rtol=1e-3, atol=1e-6)
+    torch.testing.assert_close(activity[layer - 1], codes.var(0, correction=0).flatten(), rtol=1e-3, atol=1e-6)
     findings = analysis.findings(Study(run, data.splits(), 30))
     assert f"{findings.estimates['test'].metrics()['nll']:.2f}" in render_page(findings, draw_figures(findings))
     assert (pruning_obstacle(run.model) is None) == (

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 
@@ -58,3 +59,14 @@ def test_volume(tmp_path):
         assert file["predictions"].shape == file["uncertainty"].shape == (1, 24, 16, 64)
         assert np.isnan(file["walls"]).any()
     assert list((tmp_path / "out/latent/tensorboard").iterdir())
+
+
+def test_a_new_idea_is_compared_in_pairs_in_under_60_lines():
+    script = ROOT / "examples/new_idea/compare.py"
+    lines = subprocess.run(
+        [sys.executable, script, "1"], capture_output=True, text=True, check=True
+    ).stdout.splitlines()
+    assert len(script.read_text().splitlines()) < 60 and len(lines) == 3
+    for line in lines[1:]:
+        change, low, high = map(float, re.findall(r"[+-]\d+\.\d+", line))
+        assert low < change < high < low + 3

@@ -28,6 +28,7 @@ from .harness.standard_hooks import Save as Save
 from .harness.warm_start import warm_start as warm_start
 from .models.architectures import conv as conv
 from .models.architectures import custom as custom
+from .models.architectures import ladder as ladder
 from .models.architectures import mlp as mlp
 from .models.architectures import resnet as resnet
 from .models.checkpoint import load as load
@@ -37,6 +38,7 @@ from .models.model import Model as Model
 from .models.run import Run as Run
 from .models.trace import Pick as Pick
 from .models.trace import Trace as Trace
+from .tables.estimator import TableModel as TableModel
 from .training.hooks import Hook as Hook
 from .training.recipes import paper_schedule as paper_schedule
 

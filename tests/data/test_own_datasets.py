@@ -120,7 +120,7 @@ def test_warnings(messages, source, options, warning):
         (REAL, {"test": REAL[:, :2]}, "2 features, unlike the 3"),
         (REAL[:2], {}, "left for training"),
         (PIXELS, {"test": PIXELS / 255}, "Use one scale"),
-        (FRAME.assign(d="x"), {}, r"index 0, column 4 \('d'\), holds 'x'"),
+        (FRAME.assign(d="x"), {"likelihood": "gaussian"}, r"index 0, column 4 \('d'\), holds 'x'"),
         (FRAME.assign(d="later"), {"split_column": "d"}, "index 0, has 'later' in split_column"),
         ({}, {}, "Cannot load a dict"),
     ],

@@ -164,8 +164,8 @@ def test_a_misspelt_column_gets_a_hint(load):
 
 def test_evidence_in_a_late_block_still_counts(in_order, monkeypatch):
     monkeypatch.setattr(limits, "CELLS_AT_ONCE", 64)
-    split = in_order(("id;x\n" + "a;1.234\n" * 2000 + "é;0,5\n").encode("cp1252"), id_column="id")
-    assert (split.values[0, 0], split.values[-1, 0], split.ids[-1]) == (1234, 0.5, "é")
+    split = in_order(("id;x\n" + "a;1.234\n" * 2000 + "Genève;0,5\n").encode("cp1252"), id_column="id")
+    assert (split.values[0, 0], split.values[-1, 0], split.ids[-1]) == (1234, 0.5, "Genève")
 
 
 @pytest.mark.parametrize(

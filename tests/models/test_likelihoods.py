@@ -1,11 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import stats
 
 import iwae
 from iwae.data.schema import Schema
-from iwae.models.likelihoods import LIKELIHOODS
+from iwae.models.observations import LIKELIHOODS
 from tests.helpers import small_mlp, table
 
 GRIDS = {"bernoulli": range(2), "discretised": range(256), "negative_binomial": range(3000), "categorical": range(4)}
@@ -81,3 +82,36 @@ def test_constant_and_huge_columns_stay_bounded():
 def test_values_outside_the_support_are_refused(name, value):
     with pytest.raises(iwae.IwaeError, match="Example 2, column 'b'"):
         make_likelihood(name, 2).check(torch.tensor([[0, 1], [1, value]]).float(), ["a", "b"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tables_cells_sum_to_one_and_match_the_draws_and_the_mean(seed):
+    rng = np.random.default_rng(seed)
+    spiky = np.where(rng.random(300) < 0.6, 0, rng.integers(1, 60, 300))
+    data = iwae.load_dataset(
+        pd.DataFrame({"kind": rng.choice(list("abc"), 300), "gain": spiky, "size": rng.normal(size=300).round(1)})
+    )
+    likelihood = iwae.mlp(data).double().likelihood
+    outputs = 0.3 * torch.randn(1, 1, *likelihood.widths, generator=torch.Generator().manual_seed(seed)).double()
+    grid = torch.arange(-3000, 3000).double()
+    x = torch.stack([(grid % 4), grid, grid / 10], 1)
+    p = likelihood.cell_log_prob([outputs.expand(len(x), 1, -1)], x[:, None]).exp()[:, 0]
+    assert [float(p[:4, 0].sum()), *p[:, 1:].sum(0).tolist()] == pytest.approx([1, 1, 1], abs=2e-3)
+    draws = likelihood.draw([outputs.expand(20_000, 1, -1)], rng)[:, 0]
+    for column, value in ((0, 1), (1, 0), (1, 20), (2, 0.5)):
+        chance = p[:4, 0][:2].sum() if column == 0 else p[x[:, column] <= value + 0.01, column].sum()
+        assert float((draws[:, column] <= value + 0.01).double().mean()) == pytest.approx(float(chance), abs=0.015)
+    assert ((likelihood.mean([outputs])[0, 0] - draws.mean(0)).abs() < 0.05 * draws.std(0))[1:].all()
+
+
+def test_the_mixture_of_logistics_sums_to_one_over_a_pixels_channels_and_matches_the_draws():
+    likelihood = LIKELIHOODS["logistic_mixture"]()
+    likelihood.size_for(Schema(features=2, image_shape=(2, 1, 1)))
+    outputs = torch.randn(3, 1, 1, 6, generator=torch.Generator().manual_seed(0)).double()
+    x = torch.cartesian_prod(*[torch.arange(256).double()] * 2)
+    p = likelihood.log_prob(outputs.expand(3, len(x), 1, 6), x).exp()[:, 0]
+    draws = likelihood.draw(outputs.expand(3, 50_000, 1, 6), np.random.default_rng(0))[:, 0]
+    assert float(p.sum()) == pytest.approx(1, abs=1e-9)
+    assert float(p @ x.prod(1)) == pytest.approx(
+        float(draws.prod(1).mean()), abs=4 * float(draws.prod(1).std()) / 50_000**0.5
+    )

@@ -17,7 +17,8 @@ MAY_IMPORT = {
     "kernels": BELOW_KERNELS,
     "training": {*BELOW_KERNELS, "kernels", "objectives.py"},
     "evaluation": {*BELOW_KERNELS, "kernels"},
-    "report": {*BELOW_KERNELS, "objectives.py", "evaluation", "training"},
+    "report": {*BELOW_KERNELS, "objectives.py", "evaluation", "training", "tables"},
+    "tables": {*BELOW_KERNELS, "evaluation", "training"},
 }
 
 

@@ -1,14 +1,16 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 
 import pandas as pd
 import pytest
 
 import iwae
-from tests.helpers import table
+from tests.helpers import FIXTURES, ROOT, table
 from tests.pipeline.project import TRAINING, Project, wait_for
+from tests.tables.conftest import orders, with_gaps
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dvc")]
 
@@ -116,23 +118,51 @@ def test_an_edit_or_ctrl_c_during_a_stage_fails_it_and_keeps_the_work(project):
     assert "after 257 finished epochs" in project.run("dvc", "repro", "train@s8")
 
 
-def test_own_data_and_own_networks(project):
+def test_own_data_and_own_parts(project):
     (path := project.path / "data/own/plants.csv").parent.mkdir()
     pd.DataFrame(table(), columns=list("abcde")).to_csv(path, index=False)
-    project.append(
-        "networks/example.py",
-        "\n\ndef bent(features, latent):\n    return nn.Sequential(nn.Tanh(), Decoder(features, latent, 2))\n",
-    )
+    shutil.copy(ROOT / "tests/models/own_parts.py", project.path / "networks/mine.py")
+    parts = {"network__encoder": "OneWay", "network__decoder": "Decoder", "prior": "MixturePrior"}
+    parts |= {"data__likelihood": "Laplace", "objective": "tempered", "optimizer": "two_rates"}
     project.set(
         data__path="data/own/plants.csv",
-        network__encoder="example:Encoder",
-        network__decoder="example:bent",
+        k=2,
+        latent=3,
+        diagnostics__gap=True,
+        **{key: f"mine:{name}" for key, name in parts.items()},
     )
-    assert "cannot be pruned" in project.run("dvc", "repro")
-    assert "straight to a linear layer" in (project.path / "metrics/report.html").read_text()
+    output = project.run("dvc", "repro")
+    assert max(output.index("cannot be pruned"), output.index("has no inverse")) < output.index("train@s1")
+    page = (project.path / "metrics/report.html").read_text()
+    assert "meet no linear layer" in page and "has no inverse" in page and "tempered (k = 2)" in page
+    assert pd.read_csv(project.path / "metrics/curves/s1.csv")["lr"].tolist() == [3e-3]
     path.touch()
     assert project.ran("repro") == []
-    project.append("networks/example.py")
+    project.append("networks/mine.py")
     assert trains(project.ran("repro", "train@s1")) == ["init", "train@s1"]
     project.append("data/own/plants.csv", "1,2,3,4,5\n")
     assert trains(project.ran("repro", "train@s1")) == ["prepare", "init", "train@s1"]
+
+
+def test_a_messy_table_in_a_project_of_tcsh_users(project):
+    if shutil.which("tcsh"):
+        project.environment["SHELL"] = shutil.which("tcsh")
+    (path := project.path / "data/own/orders.csv").parent.mkdir()
+    with_gaps(orders()).to_csv(path, index=False)
+    project.run("dvc", "exp", "run", "-S", "data.path=data/own/orders.csv", "-S", "table.draws=1")
+    assert "relative_error" in project.run("dvc", "metrics", "diff")
+    outputs = {file.name: len(pd.read_csv(file)) for file in project.path.glob("metrics/table/*/*")}
+    assert outputs == dict.fromkeys([f"filled{end}.csv" for end in ("", "_low", "_high", "_1")], 400) | {
+        "scores.csv": 400,
+        "samples.csv": 1000,
+    }
+    assert "times the error" in (project.path / "metrics/report.html").read_text()
+
+
+def test_a_project_of_the_first_release_still_runs(tmp_path):
+    Project(tmp_path).run("iwae", "init", "old")
+    shutil.copytree(FIXTURES / "project1", tmp_path / "old", dirs_exist_ok=True)
+    (tmp_path / "old/pipeline.yaml").replace(tmp_path / "old/dvc.yaml")
+    project = Project(tmp_path / "old")
+    project.set(preset="smoke")
+    assert project.ran("repro")[-1] == "report" and project.metrics("test")["epochs"] == 8

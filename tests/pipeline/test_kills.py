@@ -6,10 +6,8 @@ import time
 from contextlib import suppress
 
 import pytest
-from dvc.schema import COMPILED_LOCKFILE_SCHEMA as LOCKFILE_SCHEMA
-from voluptuous import Invalid
 
-import iwae
+from iwae.pipeline.lock import set_aside_if_damaged
 from stages.common.inputs import read_yaml
 from tests.pipeline.project import Project, wait_for
 
@@ -20,15 +18,6 @@ def kill(process):
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     return process.communicate()[0]
-
-
-def repair_lock(project):
-    """DVC rewrites dvc.lock in place, so a kill can cut it short. The documented remedy loses nothing."""
-    if (lock := project.path / "dvc.lock").exists():
-        try:
-            LOCKFILE_SCHEMA(read_yaml(lock))
-        except (iwae.IwaeError, Invalid):
-            lock.unlink()
 
 
 @pytest.mark.parametrize(("backend", "epochs", "kills"), [("fused", 75, 20), ("reference", 15, 4)])
@@ -52,7 +41,7 @@ def test_random_kills_end_in_the_same_bytes(tmp_path, backend, epochs, kills):
             output = running.communicate(timeout=rng.uniform(0.02, 0.33) * seconds)[0]
         except subprocess.TimeoutExpired:
             kill(running)
-            repair_lock(broken)
+            set_aside_if_damaged(broken.path / "dvc.lock")
             kills -= 1
         else:  # it got to the end, so begin again
             assert running.returncode == 0, output
@@ -71,7 +60,9 @@ def test_evaluation_resumes_and_training_resumes_on_another_processor(tmp_path):
     assert "(portable)" in output and "Resuming at step" in output
     del project.environment["IWAE_INSTRUCTIONS"]
 
-    (project.path / "dvc.lock").unlink()
+    lock = project.path / "dvc.lock"
+    lock.write_text(lock.read_text().rpartition("path:")[0] + "pa")
+    assert "was damaged" in project.run("python", "-m", "iwae.pipeline.lock")
     assert "train@s1" not in project.ran("repro", "activity")
     whole, running = project.copy(tmp_path / "whole"), project.start("dvc", "repro", "evaluate@test")
     wait_for(project.resume_files)

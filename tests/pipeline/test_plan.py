@@ -102,6 +102,10 @@ def test_the_fast_recipe_grows_to_the_users_k_and_shares_its_early_stages():
         ({"scheduler": "linear"}, "scheduler is 'linear'.*cosine"),
         ({"scheduler": {"name": "OneCycleLR", "max_lr": 0.1, "total_steps": 3}}, "OneCycleLR"),
         ({"device": "gpu"}, "device is 'gpu'"),
+        ({"prior": "vmap"}, "Did you mean vamp"),
+        ({"network__kind": "conv", "layers": 2}, "layers cannot apply"),
+        ({"objective": "example:absent"}, "Cannot import example:absent"),
+        ({"kl_weight": [[5, 1], [2, 0]]}, "rising steps"),
         ({"data__path": "absent.csv"}, "absolute path"),
         ({"data__id_column": "id"}, "id_column cannot apply to mnist"),
         ({"network__encoder": "example:Encoder"}, "both network.encoder and network.decoder"),
@@ -121,10 +125,13 @@ def test_yaml_is_read_as_dvc_writes_it(tmp_path):
 
 
 def test_the_cheap_stages_do_not_import_pytorch():
-    code = (
-        "import sys, stages.plan, stages.ais, stages.bdmc, stages.gap, stages.units_curve; stages.plan.make_plans({})"
-    )
+    code = "import sys, stages.plan, stages.ais, stages.bdmc, stages.gap, stages.units_curve, stages.impute"
+        "; stages.plan.make_plans({})"
     result = subprocess.run(
         [sys.executable, "-c", code + "; print('torch' in sys.modules)"], capture_output=True, text=True
     )
     assert result.stdout == "False\n"
+
+
+def test_a_gpu_can_be_planned_for_on_a_machine_without_one():
+    assert [plans(device=name)["s1"]["device"] for name in ("cuda:1", "auto")] == ["cuda:1", "auto"]

@@ -35,6 +35,12 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             temporary.unlink()
 
 
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("IWAE_CACHE_DIR") or platformdirs.user_cache_dir("iwae"))
+
+
 def check_writable(path: PathLike) -> None:
     """Before long work, so that its result has somewhere to go. It leaves nothing behind."""
     path = Path(path)

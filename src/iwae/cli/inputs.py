@@ -58,6 +58,10 @@ def reading_options(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
         key, separator, value = pair.partition("=")
         if not separator:
             raise IwaeError(f"--read takes KEY=VALUE, not {pair!r}.")
+        if key.startswith("types."):
+            kind = read_value(value, "--read") if value.startswith("[") else value
+            options["types"] = (options.get("types") or {}) | {key.removeprefix("types."): kind}
+            continue
         check_choice("--read", key, list(DataOptions.model_fields))
         options[key] = read_value(value, "--read")
     return options

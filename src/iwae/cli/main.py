@@ -5,7 +5,7 @@ import sys
 import typer
 
 from iwae.base.errors import IwaeError
-from iwae.cli import models, projects, training
+from iwae.cli import models, projects, tables, training
 
 app = typer.Typer(
     help="Train, evaluate and prune importance-weighted autoencoders. Progress goes to stderr, results to stdout.",
@@ -19,6 +19,8 @@ for command in (
     projects.init,
     training.train,
     models.evaluate,
+    tables.impute,
+    tables.score,
     models.sample,
     models.encode,
     models.prune,

@@ -44,29 +44,45 @@ def evaluate(
 
 
 def sample(
-    model: o.ModelPath,
+    model: Annotated[
+        Path, Argument(metavar="MODEL_OR_TABLE", help="A checkpoint, a run folder, or a table to train on.")
+    ],
     out: Annotated[
-        Path | None, Option(help="A .png or .jpg grid, or a .csv or .npy file. Default: samples.png or .csv.")
+        Path | None, Option(help="A .png or .jpg grid, a table, or a .npy file. Default: samples.png or .csv.")
     ] = None,
     count: Annotated[int, Option("--count", "-n", min=1, help="How many examples to draw.")] = 100,
+    given: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Holds in every row of a table.")] = None,
+    data: Annotated[
+        Path | None, Option(help="A model's training table, to see how near the samples come to it.")
+    ] = None,
+    save_model: o.SaveModel = None,
+    read: o.Reading = None,
     encoder: o.Encoder = None,
     decoder: o.Decoder = None,
     own: o.Own = None,
     device: o.Device = "cpu",
     seed: o.Seed = 0,
 ) -> None:
-    """Draw new examples. A grid shows the means of p(x | h); a file of numbers holds draws from it."""
+    """Draw new examples. A grid shows the means of p(x | h); a table or a file of numbers holds draws from it."""
     import math
 
     import numpy as np
 
     from iwae.base.files import replacing
-    from iwae.cli import inputs, outputs
+    from iwae.base.spreadsheets import write_table
+    from iwae.cli import inputs, outputs, tables
+    from iwae.data.readers.opening import suffix
+    from iwae.data.readers.read import TABLES
     from iwae.extras.writers import save_picture
     from iwae.report import exports, pictures
 
-    network = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device).model
-    schema = network.schema
+    run = None if suffix(model) in TABLES else inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device)
+    if run is None or given or data or (run.model.schema.table and (out is None or out.suffix.lower() != ".npy")):
+        tables.sample_rows(
+            model, run, data, out or Path("samples.csv"), count, given or [], save_model, read, seed, device
+        )
+        return
+    network, schema = run.model, run.model.schema
     out = out or Path("samples.png" if schema.image_shape else "samples.csv")
     grids = [".png", ".jpg", ".jpeg"] if schema.image_shape else []
     outputs.check_output(out, [*grids, ".csv", ".npy"], model)
@@ -76,7 +92,7 @@ def sample(
         save_picture(out, pictures.data_grid(network, drawn, math.ceil(math.sqrt(count))))
     elif out.suffix.lower() == ".csv":
         names = schema.columns or [f"x{column + 1}" for column in range(drawn.shape[1])]
-        exports.write_table(out, names, map(exports.number_cells, drawn.numpy()))
+        write_table(out, names, map(exports.number_cells, drawn.numpy()))
     else:
         with replacing(out) as file:
             np.save(file, drawn.numpy())
@@ -88,6 +104,9 @@ def encode(
     data: o.DataSource = None,
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("codes.csv"),
     split: Annotated[o.SplitChoice, Option(help="Which examples to encode.")] = "all",
+    active_only: Annotated[
+        bool, Option("--active-only", help="Leave out the units that hardly vary over these examples.")
+    ] = False,
     id_column: o.IdColumn = None,
     label_column: o.LabelColumn = None,
     read: o.Reading = None,
@@ -104,7 +123,7 @@ def encode(
     outputs.check_output(out, [".csv"], model, data)
     network = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device).model
     reading = inputs.reading_options(read, id_column=id_column, label_column=label_column)
-    write_codes(out, inputs.choose_splits(network, data, split, reading), network, seed)
+    write_codes(out, inputs.choose_splits(network, data, split, reading), network, seed, active_only)
     print(out)
 
 

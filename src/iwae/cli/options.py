@@ -21,7 +21,7 @@ IdColumn = Annotated[str | None, Option(help="A column that names each example."
 LabelColumn = Annotated[str | None, Option(help="A column of classes, kept out of the model.")]
 Reading = Annotated[
     list[str] | None,
-    Option("--read", metavar="KEY=VALUE", help="Another option of load_dataset, such as image_shape=[28,20]."),
+    Option("--read", metavar="KEY=VALUE", help="Another option of load_dataset, such as types.zip=category."),
 ]
 Encoder = Annotated[str | None, Option(metavar="MODULE:CLASS", help="Your own encoder.")]
 Decoder = Annotated[str | None, Option(metavar="MODULE:CLASS", help="Your own decoder.")]
@@ -36,6 +36,7 @@ Backend = Annotated[
     Literal["auto", "reference", "fused"], Option(help="auto takes the fused kernels where they apply.")
 ]
 Device = Annotated[str, Option(help="cpu, cuda, mps or auto.")]
+SaveModel = Annotated[Path | None, Option(help="Keep the model here, for --model. It holds up to 10,000 of the rows.")]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 

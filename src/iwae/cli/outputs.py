@@ -50,7 +50,7 @@ def _is_training_data(path: Path, schema: Schema) -> bool:
     def named(source: Path) -> bool:
         return source_name(source) == schema.name and schema.suffix in (None, source_suffix(source))
 
-    for folder in filter(named, filter(Path.is_dir, path.parents)):
+    for folder in filter(named, filter(Path.is_dir, path.parents[:-1])):
         with suppress(IwaeError):
             files = source_files(folder)
             if any(same_file(file, path) for file in files):

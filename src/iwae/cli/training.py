@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -35,11 +36,12 @@ def train(
     out: Annotated[Path, Option(help="The run folder. The same command resumes from it.")] = Path("run"),
     epochs: Annotated[int | None, Option(min=0, help="Train at one rate for this long, in place of a preset.")] = None,
     preset: Annotated[Preset | None, Option(help="Eight stages: 22, 3,280 or 8 epochs. Default: quick.")] = None,
+    budget: Annotated[str | None, Option(help="Size the schedule to this time, such as 20m or 1h.")] = None,
     layers: Annotated[int | None, Option(min=1, help="Stochastic layers. Default: 1.")] = None,
     latent: Annotated[list[int] | None, Option(min=1, help="Latent units; repeat it for each layer.")] = None,
     hidden: Annotated[list[int] | None, Option(min=1, help="A hidden width; repeat it for each hidden layer.")] = None,
     network: Annotated[
-        str | None, Option(help="mlp (the default), conv, resnet, ladder, or your own MODULE:CLASS.")
+        str | None, Option(help="mlp (the default), conv, resnet, ladder, table, or your own MODULE:CLASS.")
     ] = None,
     prior: Annotated[str | None, Option(help="normal, mixture, vamp, flow, or your own MODULE:CLASS.")] = None,
     posterior: Annotated[str | None, Option(help="normal or flow.")] = None,
@@ -51,7 +53,9 @@ def train(
     id_column: o.IdColumn = None,
     label_column: o.LabelColumn = None,
     read: o.Reading = None,
-    recipe: Annotated[str, Option(help="released (the authors' program), paper (its text) or fast.")] = "released",
+    recipe: Annotated[
+        str, Option(help="released (the authors' program), paper (its text), fast or best.")
+    ] = "released",
     lr: Annotated[float | None, Option(help="The learning rate, with --epochs. Default: stage 1's.")] = None,
     scheduler: Annotated[str | None, Option(help="cosine, or milestones such as 200-400, with --epochs.")] = None,
     warm_start: Annotated[Path | None, Option(help="Start from this checkpoint's weights.")] = None,
@@ -64,8 +68,10 @@ def train(
 ) -> None:
     """Train a model into a run folder, with its log and plots."""
     import iwae
+    from iwae.base.devices import resolve_device
     from iwae.base.import_paths import import_by_path, is_import_path
     from iwae.cli import inputs, outputs
+    from iwae.harness.choices import load_for, network_for, recipe_for
     from iwae.models.architectures import build_model
     from iwae.training.presets import PRESETS
 
@@ -87,19 +93,23 @@ def train(
         reading = inputs.reading_options(read, likelihood=likelihood, id_column=id_column, label_column=label_column)
         if is_import_path(reading.get("likelihood")):
             reading["likelihood"] = import_by_path(reading["likelihood"])
-        dataset, schedule = iwae.load_dataset(data, **reading), None
+        recipe, dataset, _ = load_for(recipe, partial(iwae.load_dataset, data), reading)
         if epochs is None:
-            dataset, schedule = (
-                dataset.first(PRESETS[preset or "quick"].sizes),
-                PRESETS[preset or "quick"].schedule(recipe),
-            )
-        sizes = {
+            dataset = dataset.first(PRESETS[preset or "quick"].sizes)
+        chosen = recipe_for(recipe, dataset, str(resolve_device(device)))
+        schedule = None if epochs is not None or budget else PRESETS[preset or "quick"].schedule(chosen)
+        given: dict[str, Any] = {
             "layers": layers if layers != 1 or len(latent or ()) > 1 else None,
             "latent": latent or None,
-            "hidden": hidden or None,
         }
-        parts = {"encoder": encoder, "decoder": decoder, "prior": prior, "posterior": posterior}
-        model = build_model(dataset, network or "mlp", settings["seed"] or 0, **sizes, **parts)
+        given |= {
+            "hidden": hidden or None,
+            "encoder": encoder,
+            "decoder": decoder,
+            "prior": prior,
+            "posterior": posterior,
+        }
+        model = build_model(dataset, seed=settings["seed"] or 0, **network_for(chosen, network, given))
         if warm_start is not None:
             iwae.warm_start(model, warm_start)
         hooks = [iwae.TensorBoard(folder)] if tensorboard else []
@@ -110,7 +120,17 @@ def train(
             "lr": lr,
             "scheduler": scheduler,
         }
-        run = iwae.fit(model, dataset, hooks=hooks, folder=folder, backend=backend, device=device, **course, **settings)
+        run = iwae.fit(
+            model,
+            dataset,
+            budget=budget,
+            hooks=hooks,
+            folder=folder,
+            backend=backend,
+            device=device,
+            **course,
+            **settings,
+        )
     row = {name: round(value, 6) for name, value in run.history[-1].items()} if run.history else {}
     o.show({"checkpoint": str(out / "last.safetensors"), "parameters": model.count_parameters()} | row, as_json)
 

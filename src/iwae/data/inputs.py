@@ -42,7 +42,7 @@ def in_memory(data: Data) -> Data:
 
 
 def _alike(given: Schema, expected: Schema) -> bool:
-    layout = ("features", "image_shape", "columns", "likelihood")
+    layout = ("features", "image_shape", "columns", "likelihood", "table")
     return expected.features is None or all(getattr(given, name) == getattr(expected, name) for name in layout)
 
 

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from iwae.data.columns import Column, with_tuples
+
 Binarisation = Literal["dynamic", "fixed", "none"]
+MOST_PLACES = 4000
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,19 @@ class Schema:
     train_hash: str | None = None  # which tells that source from another file of the same name
     detected: str = "{}"  # JSON: what the readers worked out, where a few rows alone would be read otherwise
     suffix: str | None = None  # of the source's file; "" for a folder
+    table: tuple[Column, ...] | None = None  # under the mixed likelihood: every column, modelled or not
+
+    @property
+    def tabular(self) -> bool:
+        """Whether a table's jobs apply: the examples are rows, and few enough columns and levels to relate them all."""
+        places = sum(len(column.levels) or 1 for column in self.modelled) or self.features
+        return self.image_shape is None and self.binarisation != "dynamic" and 0 < (places or 0) <= MOST_PLACES
+
+    @property
+    def modelled(self) -> list[Column]:
+        return [column for column in self.table or () if column.modelled]
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        fields: dict[str, Any] = {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
-        return cls(**fields)
+        table = stored.get("table") and tuple(map(Column.from_json, stored["table"]))
+        return cls(**with_tuples(stored) | {"table": table})

@@ -13,6 +13,7 @@ from iwae.base.files import PathLike
 from iwae.base.tensorfile import read_tensors, write_tensors
 from iwae.data.batches import Batch
 from iwae.data.splits import Split
+from iwae.data.support import EIGHT_BIT
 from iwae.evaluation.weights import curve_points
 from iwae.models.model import Model
 
@@ -28,6 +29,7 @@ class Scored:
     measure: str  # "probability" or "density": the two cannot be compared
     source_hash: str  # of the examples as stored
     observed_hash: str  # of the values that were scored, after any binarisation
+    dimensions: int | None = None  # of an 8-bit image
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,14 +104,17 @@ class Estimate:
             "pareto_k_median": float(self.pareto_k.nanmedian()),
             "unreliable_share": self.unreliable_share,
         }
+        if self.data.dimensions:
+            figures["bits_per_dim"] = -self.mean / (self.data.dimensions * math.log(2))
         facts = {"samples": self.samples, "examples": len(self.per_example)}
         return rounded(figures) | facts | {"data": self.data.name, "binarisation": self.data.binarisation}
 
     def describe(self, epochs: int | None = None) -> str:
         binarisation = {"none": "not binarised"}.get(self.data.binarisation, f"{self.data.binarisation} binarisation")
         trained = "" if epochs is None else f", after {epochs:,} epochs"
+        bits = f", or {self.metrics()['bits_per_dim']:.3f} bits per dimension" if self.data.dimensions else ""
         return (
-            f"NLL {-self.mean:.2f} +- {self.stderr:.2f} nats (Monte Carlo error {self.mc_stderr:.3f}; "
+            f"NLL {-self.mean:.2f} +- {self.stderr:.2f} nats{bits} (Monte Carlo error {self.mc_stderr:.3f}; "
             f"{self.samples:,} samples, {len(self.per_example):,} examples of {self.data.name}, "
             f"{binarisation}{trained})"
         )
@@ -137,7 +142,8 @@ class Witness:
         schema = self.source.schema if isinstance(self.source, Split) else self.model.schema
         if isinstance(self.source, Split) and self.source.dynamic:
             source = self.source.content_hash()
-        return Scored(schema.name, schema.binarisation, self.model.likelihood.measure, source, observed)
+        dimensions = schema.features if schema.likelihood in EIGHT_BIT else None
+        return Scored(schema.name, schema.binarisation, self.model.likelihood.measure, source, observed, dimensions)
 
 
 def standard_error(values: Tensor) -> float:

@@ -28,13 +28,13 @@ def prune(model: Model, activity: Activity, threshold: float = ACTIVE_FROM) -> M
         raise IwaeError(f"threshold is {threshold!r}: it should be a number, 0 or more.")
     threshold = float(threshold)
     for layer, variances in enumerate(activity, start=1):
-        if not (variances >= threshold).any() and not model.may_be_empty(layer - 1):
+        if not (variances >= threshold).any() and not model.spares_a_unit:
             shown = ", ".join(f"{variance:.3g}" for variance in variances.sort(descending=True).values)
             raise IwaeError(
                 f"A threshold of {threshold:g} would remove every unit of layer {layer}, whose activities are: "
                 f"{shown}. Lower the threshold (prune.threshold) below the first of these, or train for longer."
             )
-    return keep_units(model, [variances >= threshold for variances in activity], activity.means)
+    return keep_units(model, [variances >= min(threshold, variances.max()) for variances in activity], activity.means)
 
 
 def keep_units(model: Model, masks: Sequence[Tensor], means: Sequence[Tensor]) -> Model:

@@ -19,7 +19,7 @@ from iwae.training.course import Course
 from iwae.training.hooks import ShowProgress
 from iwae.training.loop import Training
 from iwae.training.presets import CONTINUATION_K, PRESETS
-from iwae.training.recipes import AnyStage, resolve_settings
+from iwae.training.recipes import RECIPES, AnyStage, resolve_settings
 from iwae.training.resuming import Resume
 
 DATASETS = {"MNIST": "mnist", "OMNI": "omniglot", "BinFixMNIST": "mnist_fixed"}
@@ -37,7 +37,7 @@ class Experiment:
 
     def __post_init__(self) -> None:
         self.data = load_dataset(self.dataset).first(PRESETS[self.preset].sizes)
-        self.stages = PRESETS[self.preset].schedule("released")
+        self.stages = PRESETS[self.preset].schedule(RECIPES["released"])
 
     def train(self, layers: int, after: int | None) -> Run:
         """Goes on after stage `after` or, without one, after the last stage that the folder holds."""

@@ -8,25 +8,28 @@ from typing import Any, Unpack
 
 import torch
 
+from iwae.base.devices import resolve_device
 from iwae.base.errors import IwaeError
 from iwae.base.files import PathLike
 from iwae.base.import_paths import label
 from iwae.base.progress import log
 from iwae.base.validation import Checked, Count, Natural, Positive, check, check_choice, check_count
 from iwae.data.splits import Data
+from iwae.harness.choices import recipe_for
 from iwae.harness.continuing import continued_settings, remember
 from iwae.harness.run_folder import KeepInFolder, RunFolder
 from iwae.harness.standard_hooks import ReportTime
 from iwae.models.model import Model, check_model
 from iwae.models.run import Run
 from iwae.training import distributed
+from iwae.training.budget import seconds_in, sized_to
 from iwae.training.course import Course
 from iwae.training.feeds import Loading
 from iwae.training.hooks import Hook, ShowProgress
 from iwae.training.loop import Training
 from iwae.training.monitor import Metric
 from iwae.training.options import OPTIONS, Options
-from iwae.training.recipes import AnyStage, Recipe, find_recipe, make_stage
+from iwae.training.recipes import AnyStage, Recipe, make_stage
 from iwae.training.verdict import Verdict
 
 
@@ -40,6 +43,7 @@ def fit(
     schedule: Sequence[tuple[int, float] | tuple[int, float, int]] | None = None,
     lr: float | None = None,
     scheduler: str | Mapping[str, Any] | None = None,
+    budget: str | None = None,
     workers: int = 0,
     pin_memory: bool = False,
     metrics: Mapping[str, Metric] | None = None,
@@ -52,21 +56,28 @@ def fit(
     """Trains `model` in place for `epochs`, or through a `schedule` of (epochs, lr) stages.
 
     A stage (epochs, lr, k) uses at most that many samples. Given a run, it goes on from there with the run's own
-    settings and optimiser state. `recipe` supplies the settings left as None, and is `released` by default. `metrics`
-    are functions of the run whose values join its history after each epoch. docs/training.md has the rest.
+    settings and optimiser state. `recipe` supplies the settings left as None, and is `released` by default.
+    A `budget` such as "20m" sizes the schedule, or the recipe's own, to that time. `metrics` are
+    functions of the run whose values join its history after each epoch. docs/training.md has the rest.
     """
     run = model if isinstance(model, Run) else Run(model)
     _check_arguments(run, data, hooks, options, loading=bool(workers or pin_memory))
-    own = find_recipe(recipe or "released", data.schema)
+    place = str(run.model.like.device if device is None else resolve_device(device))
+    own = recipe_for(recipe or "released", data, place)
     settings = continued_settings(run, own, recipe is not None, {"k": k, **options})
     if run.step:
         objective, optimizer = (label(settings.stored()[name]) for name in ("objective", "optimizer"))
         log.info(
             f"Going on from step {run.step:,} with k={settings.k}, {objective}, {optimizer}, seed {settings.seed}."
         )
-    if run.history and lr is schedule is scheduler is recipe is None and not callable(settings.optimizer):
+    if run.history and lr is schedule is scheduler is recipe is budget is None and not callable(settings.optimizer):
         lr = run.history[-1]["lr"]
-    stages = _stages(epochs, lr, schedule, own)
+    if budget is not None and epochs is not None:
+        raise IwaeError("A budget decides the epochs. Give one or the other.")
+    whole = epochs is schedule is lr is None and (budget is not None or recipe == "best")
+    stages = list(own.stages) if whole else _stages(1 if budget and not schedule else epochs, lr, schedule, own)
+    if budget is not None:
+        stages = sized_to(seconds_in(budget), stages, run.model, data, settings, backend, place)
     course = Course(stages, settings, run.epoch, scheduler, nominal=stages[0].lr if lr is schedule is None else None)
     run.schedule = {"stages": stages, "scheduler": json.loads(json.dumps(course.scheduler, default=repr))}
 

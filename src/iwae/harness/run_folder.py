@@ -12,6 +12,7 @@ from iwae.base.errors import DivergedError, IwaeError
 from iwae.base.files import PathLike, read_json, same_file, write_bytes, write_error, write_json
 from iwae.base.import_paths import label
 from iwae.base.progress import log
+from iwae.base.spreadsheets import write_table
 from iwae.base.tensorfile import read_tensors
 from iwae.base.validation import check_choice
 from iwae.data.splits import Data, Split
@@ -178,14 +179,12 @@ class KeepInFolder(Resume):
             checkpoint.save(run, self.folder.file("best.safetensors"))
 
     def _write_records(self, run: Run) -> None:
-        from iwae.report import charts, drawing, exports  # Matplotlib is slow to import
+        from iwae.report import charts, drawing  # Matplotlib is slow to import
 
         if not run.history:
             return
         names = run.metric_names
-        exports.write_table(
-            self.folder.file("history.csv"), names, ([row.get(name) for name in names] for row in run.history)
-        )
+        write_table(self.folder.file("history.csv"), names, ([row.get(name) for name in names] for row in run.history))
         losses = {"train_nll": "training", "validation_nll": "validation"}
         plots = {"loss": (losses, "NLL bound (nats)")}
         plots |= {name: ({name: name}, name) for name in names if name not in (*COUNTERS, *losses)}

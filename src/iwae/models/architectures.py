@@ -17,9 +17,11 @@ from iwae.data.schema import Schema
 from iwae.data.splits import Data, Split
 from iwae.models.chain import Chain
 from iwae.models.flows import FlowPosterior
-from iwae.models.likelihoods import make_likelihood
+from iwae.models.guessing import GuessingChain
+from iwae.models.ladder import Ladder
 from iwae.models.model import Model, check_model
 from iwae.models.networks import ConvDecoder, ConvEncoder, ResidualMLP, TanhMLP, gaussian_heads, initialise
+from iwae.models.observations import make_likelihood
 from iwae.models.priors import PRIORS
 from iwae.models.sizes import resolve_sizes
 
@@ -69,6 +71,40 @@ def resnet(
     if any(len(set(widths)) != 1 for widths in hidden):
         raise IwaeError(f"hidden is {hidden}: a residual network's blocks have one width, as in [256,256].")
     return _fresh({"kind": "resnet", "latent": latent, "hidden": hidden}, data, seed, prior, posterior)
+
+
+def ladder(
+    data: Data,
+    seed: int = 0,
+    *,
+    latent: Any = (2, 2, 2, 16),
+    hidden: Any = 32,
+    prior: Any = "normal",
+    posterior: str = "normal",
+) -> Ladder:
+    """A top-down convolutional model for images.
+
+    `latent` gives the channels of each group of latent maps, from x upwards, and last the units of the top layer, to
+    which `prior` and `posterior` apply. `hidden` is the networks' number of channels.
+    """
+    if np.size(hidden) != 1:
+        raise IwaeError(f"hidden is {hidden}: a ladder takes one number of channels, such as 32.")
+    latent, channels = resolve_sizes(None, latent)[0], check_count("hidden", np.ravel(hidden).tolist()[0])
+    return _fresh({"kind": "ladder", "latent": latent, "hidden": channels}, data, seed, prior, posterior)
+
+
+def table(
+    data: Data,
+    seed: int = 0,
+    *,
+    latent: Any = 16,
+    hidden: Any = (128, 128),
+    prior: Any = "normal",
+    posterior: str = "normal",
+) -> Chain:
+    """The residual network that `recipe=best` and `TableModel` give a table."""
+    latent, hidden = resolve_sizes(1, latent, hidden)
+    return _fresh({"kind": "table", "latent": latent, "hidden": hidden[0]}, data, seed, prior, posterior)
 
 
 def custom(
@@ -131,6 +167,10 @@ ARCHITECTURES = {
     "mlp": Architecture(mlp, _mlp, glorot=True),
     "conv": Architecture(conv, _conv, glorot=True),
     "resnet": Architecture(resnet, _resnet),
+    "ladder": Architecture(
+        ladder, lambda data, design: Ladder(data, _image_shape(data), design["latent"], design["hidden"])
+    ),
+    "table": Architecture(table, lambda data, design: GuessingChain(data, design["latent"][0], design["hidden"])),
 }
 
 

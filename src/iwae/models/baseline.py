@@ -6,7 +6,7 @@ from torch import Tensor
 from iwae.data.splits import Split
 from iwae.models.model import Model
 
-CELLS, STEPS = 2**19, 40
+CELLS, STEPS = 2**17, 30
 
 
 def independent_nll(model: Model, train: Split, scored: Split, seed: int = 0) -> float:

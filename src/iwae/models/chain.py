@@ -27,20 +27,18 @@ class Chain(Model):
         self.flows: nn.ModuleList | None = None
 
     def walk(self, x: Tensor | None, pick: Pick) -> Any:
-        def call(network: nn.Module, rows: Tensor) -> Any:
-            if pick.context is None:
-                return network(rows)
-            return network(rows, pick.context if len(rows) == len(pick.context) else pick.repeat(pick.context))
-
         if (below := x) is not None:  # x has one row for each example, so it is encoded once
-            for layer, encoder in enumerate(self.encoders):
-                q = call(encoder, below)
+            for layer in range(len(self.encoders)):
+                q = self.encode_layer(layer, below, pick)
                 below = pick(layer, posterior=q if self.flows is None else self.flows[layer](*q))
         top = len(self.decoders) - 1
         h = pick(top, prior_given(self.prior, pick.context))
         for layer in reversed(range(top)):
-            h = pick(layer, call(self.decoders[layer + 1], h))
-        return call(self.decoders[0], h)
+            h = pick(layer, _call(self.decoders[layer + 1], h, pick))
+        return _call(self.decoders[0], h, pick)
+
+    def encode_layer(self, layer: int, below: Tensor, pick: Pick) -> Any:
+        return _call(self.encoders[layer], below, pick)
 
     def top_posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Through the means of the layers below."""
@@ -97,3 +95,9 @@ class Chain(Model):
             return torch.randn(8, self.likelihood.inputs, generator=generator).to(self.like)
 
         return probe
+
+
+def _call(network: nn.Module, rows: Tensor, pick: Pick) -> Any:
+    if pick.context is None:
+        return network(rows)
+    return network(rows, pick.context if len(rows) == len(pick.context) else pick.repeat(pick.context))

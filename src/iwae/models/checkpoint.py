@@ -28,6 +28,7 @@ def save(run: Run | Model, path: PathLike) -> None:
         raise DivergedError(run.step)
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     tensors |= {f"optimizer/{name}": tensor for name, tensor in run.optimizer_state.items()}
+    tensors |= {f"table/{name}": tensor for name, tensor in run.table_state.items()}
     if run.carried is not None:
         tensors["carried"] = run.carried
     header = {
@@ -75,6 +76,7 @@ def load(path: PathLike, model: Model | None = None) -> Run:
         tensors.get("carried"),
         header["hook_state"],
         header.get("own_optimizer"),
+        section(tensors, "table/"),
     )
 
 

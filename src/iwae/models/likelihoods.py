@@ -3,7 +3,6 @@
 A NaN in x is a missing cell. The encoder sees a neutral value there, and the likelihood leaves it out.
 """
 
-import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -15,9 +14,8 @@ from torch import Tensor, nn
 
 from iwae.base import streams
 from iwae.base.errors import IwaeError
-from iwae.base.validation import check_choice
 from iwae.data.schema import Schema
-from iwae.data.splits import Data, Split
+from iwae.data.splits import Split
 from iwae.data.support import SUPPORTS
 from iwae.models.densities import HALF_LOG_2PI, per_sample
 
@@ -25,7 +23,6 @@ Outputs = Sequence[Tensor]
 """One [batch, k, *shape of x] tensor for each of the likelihood's heads."""
 
 CELLS_AT_ONCE = 2**20
-LIKELIHOODS: dict[str, type["BaseLikelihood"]] = {}
 
 
 class BaseLikelihood(nn.Module):
@@ -40,8 +37,7 @@ class BaseLikelihood(nn.Module):
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is not None:
-            cls.name, LIKELIHOODS[name] = name, cls
-            cls.takes = vars(cls).get("takes", name)
+            cls.name = cls.takes = name
 
     def size_for(self, schema: Schema) -> None:
         """Features are None for data that are not held in memory, from which no statistics are taken."""
@@ -279,8 +275,8 @@ class Likelihood(Standardised):
 
     def size_for(self, schema: Schema) -> None:
         super().size_for(schema)
-        self.measure = self.measure or LIKELIHOODS[self.takes].measure
-        self.shades = LIKELIHOODS[self.takes].shades
+        self.measure = self.measure or ("density" if self.takes == "gaussian" else "probability")
+        self.shades = {"bernoulli": Bernoulli.shades, "discretised": Discretised.shades}.get(self.takes)
 
     def encoder_input(self, x: Tensor) -> Tensor:
         return x.nan_to_num(0.0) if self.takes == "bernoulli" else super().encoder_input(x)
@@ -304,20 +300,6 @@ class Likelihood(Standardised):
     def draw(self, outputs: Outputs, rng: np.random.Generator) -> Tensor:
         with streams.borrowed_globals(int(rng.integers(2**62))):
             return self.distribution(*outputs).sample()
-
-
-def make_likelihood(data: Data) -> BaseLikelihood:
-    """Fitted to the training rows, where those are in memory."""
-    if (own := data.own_likelihood) is None:
-        check_choice("likelihood", data.schema.likelihood, list(LIKELIHOODS))
-        own = LIKELIHOODS[data.schema.likelihood]
-    likelihood = own() if isinstance(own, type) else copy.deepcopy(own)
-    if not getattr(likelihood, "heads", None):
-        raise IwaeError(f'{likelihood.name} should name what the decoder returns, as in heads = ("loc", "log_scale").')
-    likelihood.size_for(data.schema)
-    if isinstance(data.train, Split) and len(data.train):
-        likelihood.adapt(data.train)
-    return likelihood
 
 
 def column_moments(values: Tensor, transform: Callable[[Tensor], Tensor] = lambda x: x) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,8 @@ from iwae.data.inputs import model_input
 from iwae.data.schema import Schema
 from iwae.data.splits import Data, Split
 from iwae.models.densities import full_precision
-from iwae.models.likelihoods import Outputs, make_likelihood
+from iwae.models.likelihoods import Outputs
+from iwae.models.observations import make_likelihood
 from iwae.models.trace import Choice, Noise, Pick, Trace, at_mean, drawn, rng_noise
 
 
@@ -25,6 +26,7 @@ class Model(nn.Module):
     """Subclass it for a model that is no chain: build the networks in `__init__`, and write `walk`."""
 
     context: nn.Module | None
+    spares_a_unit = False  # whether pruning leaves a dead layer its most active unit, and does not refuse
 
     def __init__(self, data: Data) -> None:
         super().__init__()
@@ -47,11 +49,31 @@ class Model(nn.Module):
         """
         raise NotImplementedError
 
-    def trace(self, x: Tensor, choice: Choice, k: int = 1, context: Tensor | None = None) -> Trace:
-        pick = Pick(choice, len(x), k, self.shapes, True, context)
+    def trace(
+        self, x: Tensor, choice: Choice, k: int = 1, context: Tensor | None = None, hidden: Tensor | None = None
+    ) -> Trace:
+        """Cells that are `hidden` count as missing, and are scored apart."""
+        pick, seen = (
+            Pick(choice, len(x), k, self.shapes, True, context),
+            x if hidden is None else x.masked_fill(hidden, math.nan),
+        )
         with _distributions_explained():
-            outputs = self._as_outputs(self.walk(self.likelihood.encoder_input(x), pick), len(x), k, x.shape[1:])
-            return pick._trace(outputs, self.likelihood.log_prob(outputs, x))
+            outputs = self._as_outputs(self.walk(self.likelihood.encoder_input(seen), pick), len(x), k, x.shape[1:])
+            if hidden is None:
+                return pick._trace(outputs, self.likelihood.log_prob(outputs, x))
+            # The guess goes through the likelihood as one more sample, which halves the calls.
+            both = (
+                outputs
+                if pick.guess is None
+                else [torch.cat(pair, 1) for pair in zip(outputs, pick.guess, strict=True)]
+            )
+            cells, hidden = (
+                self.likelihood.present_log_probs(both, x.unsqueeze(1)).flatten(2),
+                hidden.flatten(1).unsqueeze(1),
+            )
+            if cells.shape[2] != hidden.shape[2]:
+                raise IwaeError(f"hide_cells needs a likelihood for single cells, which {self.likelihood.name} is not.")
+            return pick._trace(outputs, (cells[:, :k] * ~hidden).sum(2), cells * hidden)
 
     def infer(self, x: Tensor, noise: Noise, k: int = 1, context: Tensor | None = None) -> Trace:
         """With k draws from q(h | x)."""
@@ -169,10 +191,6 @@ class Model(nn.Module):
     def column_axes(self) -> dict[str, int]:
         """Every tensor that runs along the data's columns, with that axis. Empty where they are not known."""
         return {}
-
-    def may_be_empty(self, layer: int) -> bool:
-        """Whether pruning may take all of a layer's units."""
-        return False
 
     def keep_units(self, layer: int, keep: Tensor, mean: Tensor) -> None:
         """Removes a layer's other units, in place."""

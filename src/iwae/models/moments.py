@@ -15,7 +15,7 @@ ACTIVE_FROM = 0.01
 def posterior_mean_moments(model: Model, source: Any, seed: int) -> tuple[list[Tensor], list[Tensor]]:
     """The mean and the variance for each layer, given one sample of the layers that its posterior reads.
 
-    In a latent map a unit is a channel, whose moments are averaged over its places.
+    In a latent map a unit is a channel, which is as active as its most active place.
     """
     sums: list[Tensor] = []
     count = 0
@@ -29,4 +29,4 @@ def posterior_mean_moments(model: Model, source: Any, seed: int) -> tuple[list[T
             sums = [a + b for a, b in zip(sums, parts, strict=True)] if sums else parts
             count += len(batch)
     moments = [(total / count).reshape(2, total.shape[1], -1) for total in sums]
-    return [mean.mean(1) for mean, _ in moments], [(square - mean**2).clamp(min=0).mean(1) for mean, square in moments]
+    return [mean.mean(1) for mean, _ in moments], [(square - mean**2).clamp(min=0).amax(1) for mean, square in moments]

@@ -52,9 +52,15 @@ class ResidualMLP(nn.Module):
         self.heads = nn.ModuleDict({name: scaled(nn.Linear(width, outputs), 0.1) for name, outputs in heads.items()})
 
     def forward(self, h: Tensor) -> tuple[Tensor, ...]:
+        return self.outputs(self.features(h))
+
+    def features(self, h: Tensor) -> Tensor:
         h = self.first(h)
         for block in self.blocks:
             h = h + block(h)
+        return h
+
+    def outputs(self, h: Tensor) -> tuple[Tensor, ...]:
         return tuple(head(h) for head in self.heads.values())
 
     def start_output_at(self, bias: Tensor) -> None:

@@ -13,7 +13,7 @@ from iwae.data.splits import Data
 from iwae.models.densities import HALF_LOG_2PI, full_precision
 from iwae.models.flows import FlowPrior
 
-COMPONENTS = 256
+COMPONENTS, MOST_PSEUDO_INPUTS = 64, 256
 PSEUDO_INPUT_VALUES = 2**17  # in all: each step encodes them, so large images get fewer
 
 
@@ -32,7 +32,8 @@ class GaussianMixture:
         constant = (0.5 * self.means.square() * precision + log_sigma + HALF_LOG_2PI).sum(1)
         with torch.autocast(h.device.type, enabled=False):
             terms = h @ (self.means * precision).T - 0.5 * h.square() @ precision.T
-        return (terms + (self.logits.log_softmax(0) - constant)).logsumexp(-1)
+        terms = terms + (self.logits.log_softmax(0) - constant)
+        return terms.clamp(min=terms.detach().amax(-1, keepdim=True) - 50).logsumexp(-1)  # denormals are slow
 
     def sample(self, shape: tuple[int, ...]) -> Tensor:
         which = Categorical(logits=self.logits, validate_args=False).sample(shape)
@@ -59,9 +60,11 @@ class VampPrior(nn.Module):
 
     def __init__(self, model: Any, data: Data) -> None:
         super().__init__()
-        batch, _ = next(model.batches(data.train, COMPONENTS, seed=0))
+        batch, _ = next(model.batches(data.train, MOST_PSEUDO_INPUTS, seed=0))
         inputs = model.likelihood.encoder_input(batch.x)
-        chosen = inputs[torch.arange(min(max(PSEUDO_INPUT_VALUES // inputs[0].numel(), 32), COMPONENTS)) % len(inputs)]
+        chosen = inputs[
+            torch.arange(min(max(PSEUDO_INPUT_VALUES // inputs[0].numel(), 32), MOST_PSEUDO_INPUTS)) % len(inputs)
+        ]
         self.pseudo_inputs = nn.Parameter(chosen + 0.05 * torch.randn_like(chosen))
         self.posterior = model.top_posterior  # a method, so the model's weights are not stored twice
 

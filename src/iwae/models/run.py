@@ -28,6 +28,7 @@ class Run:
     carried: Tensor | None = field(default=None, repr=False)  # a recurrent model's state, batch first
     hook_state: dict[str, Any] = field(default_factory=dict, repr=False)  # JSON values that survive a resume
     own_optimizer: dict[str, Any] | None = field(default=None, repr=False)  # what its state holds besides tensors
+    table_state: dict[str, Tensor] = field(default_factory=dict, repr=False)  # what a table's jobs keep with the model
 
     # The rest describes the training in progress, and is not stored.
     epochs: range = field(default=range(0), repr=False)

@@ -34,6 +34,7 @@ class Trace:
     outputs: Sequence[Tensor] = field(repr=False)  # the likelihood's parameters
     posteriors: list[Density] = field(repr=False)
     priors: list[Density] = field(repr=False)
+    hidden_cells: Tensor | None = field(default=None, repr=False)  # log p(cell | h) for each sample, then for any guess
 
     @property
     def log_weights(self) -> Tensor:
@@ -49,6 +50,7 @@ class Pick:
     ) -> None:
         self._choice, self._batch, self._k, self._shapes, self._inferring = choice, batch, k, shapes, inferring
         self.context = context
+        self.guess: Sequence[Tensor] | None = None  # the likelihood's parameters straight from x, if a model has them
         self._latents: dict[int, Tensor] = {}
         self._chosen_from: dict[int, tuple[Density, Tensor]] = {}
         self._priors: dict[int, Density] = {}
@@ -78,7 +80,7 @@ class Pick:
         self._latents[layer], log_density = self._choice(layer, density)
         self._chosen_from[layer] = density, log_density
 
-    def _trace(self, outputs: Sequence[Tensor], log_likelihood: Tensor) -> Trace:
+    def _trace(self, outputs: Sequence[Tensor], log_likelihood: Tensor, hidden_cells: Tensor | None = None) -> Trace:
         layers = range(len(self._latents))
         if not layers or set(layers) != set(self._latents):
             raise IwaeError(f"walk picked the layers {sorted(self._latents)}. Number them 0, 1, ... from x upwards.")
@@ -86,7 +88,7 @@ class Pick:
         posteriors, log_q = map(list, zip(*(self._chosen_from[layer] for layer in layers), strict=True))
         priors = [self._priors.get(layer) or StandardNormal(h.shape[2:]) for layer, h in enumerate(latents)]
         log_p = [p.log_prob(h) for p, h in zip(priors, latents, strict=True)] if self._inferring else log_q
-        return Trace(latents, log_q, log_p, log_likelihood, outputs, posteriors, priors)
+        return Trace(latents, log_q, log_p, log_likelihood, outputs, posteriors, priors, hidden_cells)
 
 
 def drawn(noise: Noise, units: Units, like: Tensor) -> Choice:

@@ -18,7 +18,7 @@ class DataParameters(DataOptions):
 
 
 class NetworkParameters(Checked):
-    kind: str = "mlp"
+    kind: str | None = None
     encoder: str | None = None
     decoder: str | None = None
     code: str = "networks"
@@ -60,6 +60,13 @@ class DiagnosticParameters(Checked):
     steps: Count | None = None
 
 
+class TableParameters(Checked):
+    draws: Natural = 0
+    level: Annotated[Positive, Field(lt=1)] = 0.9
+    samples: Count = 1000
+    given: dict[str, Any] | None = None
+
+
 class ProbeParameters(Checked):
     top_k: Count = 5
     threshold: Annotated[NonNegative, Field(le=1)] = 0.5
@@ -84,6 +91,7 @@ class Parameters(_Training):
     backend: Literal["auto", "reference", "fused"] = "auto"
     device: str = "cpu"
     continue_with: list[Literal["iwae", "vae"]] = []  # noqa: RUF012
+    budget: Any = None
     prior: str | None = None
     posterior: str | None = None
     latent: Any = None
@@ -95,6 +103,7 @@ class Parameters(_Training):
     schedule: Schedule = Schedule()
     evaluate: EvaluateParameters = EvaluateParameters()
     prune: PruneParameters = PruneParameters()
+    table: TableParameters = TableParameters()
     probe: ProbeParameters = ProbeParameters()
     diagnostics: DiagnosticParameters = DiagnosticParameters()
 

@@ -3,8 +3,9 @@
 A stage reads only its own plan, so it reruns only when its own work changes.
 """
 
+import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from iwae.base.errors import IwaeError
 from iwae.base.import_paths import import_by_path, is_import_path
@@ -19,30 +20,36 @@ from iwae.training.presets import CONTINUATION_K, PRESETS
 from iwae.training.schedulers import OWN, resolve_scheduler
 from iwae.training.settings import OWN_CODE, READERS, Settings
 
+if TYPE_CHECKING:
+    from iwae.pipeline.looking import Seen
+
 Plan = dict[str, Any]
 
 
 def make_plans(values: Any) -> dict[str, Plan]:
     p = check(Parameters, values)
-    preset, device = PRESETS[p.preset], _device(p.device)
+    preset, device, prepare = PRESETS[p.preset], _checked_device(p.device), _prepare(p)
+    seen = _look_at_data(p, prepare)
+    recipe, model = seen.recipe if seen else recipes.find_recipe(p.recipe), _model(p, seen)
     scoring = {"seed": p.evaluate.seed, "device": device}
     evaluate = scoring | {"backend": p.backend, "samples": p.evaluate.samples or preset.samples}
     examples = {"examples": p.evaluate.examples or preset.examples}
     plans = {
-        "prepare": _prepare(p),
-        **_model(p),
-        **_training(p, device),
+        "prepare": prepare,
+        **model,
+        **_training(p, recipe, seen, model),
         "evaluate": evaluate | examples,
         "activity": scoring,
         "prune": {"threshold": p.prune.threshold},
         "probe": scoring | p.probe.model_dump(),
         "export": evaluate | examples | {"all": p.diagnostics.export_all},
         **_diagnostics(p, scoring, evaluate),
+        **_table_jobs(p, scoring, seen),
     }
     stages = [plans[name] for name, _ in p.schedule]
     plans["report"] = {
         "preset": p.preset,
-        "recipe": p.recipe,
+        "recipe": seen.recipe_name if seen else p.recipe,
         "epochs": [stage["epochs"] for stage in stages],
         "lr": ", ".join(f"{stage['lr']:.3g}" for stage in stages),
         "scheduler": stages[0]["scheduler"]["name"],
@@ -73,31 +80,44 @@ def _prepare(p: Parameters) -> Plan:
     return {"path": p.data.path, "options": options} | sizes
 
 
-def _model(p: Parameters) -> dict[str, Plan]:
+def _look_at_data(p: Parameters, prepare: Plan) -> "Seen | None":
+    """Only where the plan depends on them, since it takes PyTorch."""
+    if p.recipe != "best" and p.budget is None and "path" not in prepare:
+        return None
+    from iwae.pipeline.looking import look_at
+
+    return look_at(p, prepare)
+
+
+def _model(p: Parameters, seen: "Seen | None") -> dict[str, Plan]:
     network = p.network
-    options = {"layers": p.layers if p.layers > 1 else None, "latent": p.latent, "hidden": p.hidden}
+    options: Plan = {"layers": p.layers if p.layers > 1 else None, "latent": p.latent, "hidden": p.hidden}
     options |= {"prior": p.prior, "posterior": p.posterior, "encoder": network.encoder, "decoder": network.decoder}
+    options = seen.network(network.kind, options) if seen else options | {"kind": network.kind or "mlp"}
+    kind = str(options.pop("kind"))
     options = {name: value for name, value in options.items() if value not in (None, "normal")}
-    parts = options | {"network": network.kind, "likelihood": p.data.likelihood}
+    parts = options | {"network": kind, "likelihood": p.data.likelihood}
     paths = {role: path for role, path in parts.items() if is_import_path(path)}
-    if network.kind == "mlp" and not {"encoder", "decoder"} & set(options):  # one spelling, so that stages are shared
+    if kind == "mlp" and not {"encoder", "decoder"} & set(options):  # one spelling, so that stages are shared
         options["latent"], options["hidden"] = resolve_sizes(options.pop("layers", 1), p.latent, p.hidden)
-    if network.kind != "mlp" or set(options) != {"latent", "hidden"}:
+    if kind != "mlp" or set(options) != {"latent", "hidden"}:
         from iwae.models.architectures import (
             check_options,
         )  # imports PyTorch, which the paper's model need not wait for
 
-        check_options(network.kind, options)
+        check_options(kind, options)
     own = watch_code(paths.values(), Path(network.code))
-    return {"init": {"kind": network.kind, "seed": p.seed or 0, **options}, "network": own and own | {"paths": paths}}
+    return {"init": {"kind": kind, "seed": p.seed or 0, **options}, "network": own and own | {"paths": paths}}
 
 
-def _training(p: Parameters, device: str) -> dict[str, Plan]:
+def _training(p: Parameters, recipe: recipes.Recipe, seen: "Seen | None", model: dict[str, Plan]) -> dict[str, Plan]:
     given_settings = {name: getattr(p, name) for name in OPTIONS}
-    settings = recipes.resolve_settings(p.recipe, **given_settings)
+    settings = recipe.resolve(**given_settings)
     if own := watch_code([getattr(settings, name) for name in OWN_CODE], Path(p.network.code)):
         settings.imported()
-    scheduler, defaults = resolve_scheduler(p.scheduler), PRESETS[p.preset].schedule(p.recipe)
+    scheduler, defaults = resolve_scheduler(p.scheduler), PRESETS[p.preset].schedule(recipe)
+    if seen and p.budget is not None:
+        defaults = seen.sized_to(p.budget, model, settings.imported(), p.backend, p.device)
     scheduled = scheduler["name"] != "constant"
     stages, nominal = [], []
     for default, (_, given) in zip(defaults, p.schedule, strict=True):
@@ -116,17 +136,29 @@ def _training(p: Parameters, device: str) -> dict[str, Plan]:
             "settings": settings.with_at_most(stage.k).model_dump(),
             "scheduler": scheduler,
             "backend": p.backend,
-            "device": device,
+            "device": p.device,
             **own,
+            **(seen.steps(stage, settings) if seen else {}),
         }
 
     plans = {f"s{i + 1}": stage_plan(stage, settings, scheduler) | span | nominal[i] for i, stage in enumerate(stages)}
     for objective in p.continue_with:
         estimator: Plan = {name: None for name, (choice, _) in READERS.items() if choice == "objective"}
         estimator |= {"k": CONTINUATION_K[objective], "objective": objective}
-        changed = recipes.resolve_settings(p.recipe, **given_settings | estimator)
+        changed = recipe.resolve(**given_settings | estimator)
         plans[f"continue_{objective}"] = stage_plan(stages[-1], changed, resolve_scheduler(None)) | nominal[-1]
     return plans
+
+
+def _table_jobs(p: Parameters, scoring: Plan, seen: "Seen | None") -> dict[str, Plan]:
+    """They are off, with empty plans, unless the data are one table."""
+    table, source = p.table, scoring | {"path": p.data.path}
+    plans = {
+        "impute": source | {"level": table.level, "draws": table.draws},
+        "score": source,
+        "sample": scoring | {"count": table.samples, "given": table.given},
+    }
+    return {name: plan if seen and seen.is_one_table(Path(p.data.path)) else {} for name, plan in plans.items()}
 
 
 def _diagnostics(p: Parameters, scoring: Plan, evaluate: Plan) -> dict[str, Plan]:
@@ -143,12 +175,11 @@ def _diagnostics(p: Parameters, scoring: Plan, evaluate: Plan) -> dict[str, Plan
     return {name: plan if on[name] else {} for name, plan in plans.items()}
 
 
-def _device(name: str) -> str:
-    if name == "cpu":
-        return name
-    from iwae.base.devices import resolve_device  # imports PyTorch, which takes longer than all the rest
-
-    return str(resolve_device(name))
+def _checked_device(name: str) -> str:
+    """Each stage resolves it for itself, since the plan may be made on a machine without the device."""
+    if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", name):
+        raise IwaeError(f"device is {name!r}: it should be cpu, cuda, cuda:N, mps or auto.")
+    return name
 
 
 def _try_scheduler(stages: list[recipes.AnyStage], settings: Settings, scheduler: Plan) -> None:

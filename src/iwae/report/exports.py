@@ -1,27 +1,26 @@
 """Per-example results as CSV, in the order of the input."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from iwae.base.files import PathLike, replacing
+from iwae.base.errors import IwaeError
+from iwae.base.files import PathLike
+from iwae.base.spreadsheets import as_text, write_table
 from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.probe import all_codes
 from iwae.models.model import Model
+from iwae.models.moments import ACTIVE_FROM
 from iwae.models.trace import noise_columns
 
 NOISE_BY_POSITION = (
     "Noise is drawn by row number, so the same row in another place scores differently, by about its mc_stderr. "
     "Pixels that are binarised at random are drawn by row number too, which moves it further."
 )
-PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def write_log_likelihoods(path: PathLike, splits: Mapping[str, Split], estimates: Sequence[Estimate]) -> None:
@@ -30,7 +29,9 @@ def write_log_likelihoods(path: PathLike, splits: Mapping[str, Split], estimates
     _write(path, splits, ["log_likelihood", "mc_stderr", "ess", "pareto_k"], torch.cat(tables))
 
 
-def write_codes(path: PathLike, splits: Mapping[str, Split], model: Model, seed: int = 0) -> None:
+def write_codes(
+    path: PathLike, splits: Mapping[str, Split], model: Model, seed: int = 0, active_only: bool = False
+) -> None:
     """Column `h1_7` is the posterior mean of unit 7 of layer 1. Units keep their numbers when others are pruned."""
     first = next(iter(splits.values()))[:1]
     names = [
@@ -38,21 +39,15 @@ def write_codes(path: PathLike, splits: Mapping[str, Split], model: Model, seed:
         for layer, (units, code) in enumerate(zip(model.units, model.codes(first), strict=True), start=1)
         for unit in noise_columns(units, code.shape[1:])
     ]
-    _write(path, splits, names, torch.cat([all_codes(model, split, seed) for split in splits.values()]))
-
-
-def write_table(path: PathLike, header: Sequence[str], rows: Iterator[Sequence[Any]]) -> None:
-    with replacing(path) as file, io.TextIOWrapper(file, "utf-8", newline="") as text:
-        writer = csv.writer(text, lineterminator="\r\n")
-        writer.writerow(map(as_text, header))
-        writer.writerows(rows)
-
-
-def as_text(cell: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running the user's text as a formula."""
-    if isinstance(cell, str) and cell.lstrip(" ")[:1] in tuple("=+-@\t\r\n") and not PLAIN_NUMBER.fullmatch(cell):
-        return "'" + cell
-    return "" if cell is None or cell != cell else cell
+    codes = torch.cat([all_codes(model, split, seed) for split in splits.values()])
+    if active_only:
+        if len(codes) < 20:
+            raise IwaeError(
+                "So few examples cannot show which units are active. Prune the model, and encode with that."
+            )
+        active = codes.var(0) >= ACTIVE_FROM
+        names, codes = list(itertools.compress(names, active.tolist())), codes[:, active]
+    _write(path, splits, names, codes)
 
 
 def number_cells(values: np.ndarray) -> list[str]:

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from iwae.report import charts
 from iwae.report.drawing import as_png, styled
 from iwae.report.pictures import model_pictures
 from iwae.report.published import published_result
+from iwae.report.table_findings import TableFindings, study_table
 from iwae.training.verdict import why_useless
 
 
@@ -33,12 +35,17 @@ class Findings:
     before: dict[str, Any] | None = None  # the run's settings before a change of objective
     seed: int = 0
 
+    @cached_property
+    def table(self) -> TableFindings | None:
+        return study_table(self.run, self.data, self.seed) if self.run.model.schema.tabular else None
+
 
 def draw_figures(findings: Findings) -> dict[str, bytes]:
     """PNG files by name."""
     run, test, stages = findings.run, findings.estimates["test"], findings.stage_epochs
     with styled():
         figures = model_pictures(run.model, findings.data.test, findings.seed)
+        figures |= findings.table.figures if findings.table else {}
         for layer, variances in enumerate(findings.activity, start=1):
             figures[f"activity_layer{layer}"] = charts.activity_histogram(variances)
         if run.history:
@@ -81,6 +88,7 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
         active=findings.activity.active(),
         sizes=[len(layer) for layer in findings.activity],
         metrics=findings.metrics,
+        table=findings.table,
         published=published,
         reasons=reasons,
         settings=_settings(findings),

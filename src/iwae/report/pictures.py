@@ -21,10 +21,11 @@ MOST_WEIGHT_TILES = 400
 
 def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
     """By name. Weights are left out where no layer maps onto the data."""
+    if model.schema.table is not None:  # its inputs and outputs are not its columns
+        return {}
     if model.schema.image_shape is None:
-        x = test[:2000].observed(seed)
+        x = test[:500].observed(seed)
         pictures: dict[str, Any] = {"reconstructions": tables.reconstructions(model, x, reconstruct(model, x))}
-        pictures["samples"] = tables.marginals(model, x, model.sample(5000, seed=seed, mean=False).cpu())
         return pictures | {
             name: tables.weight_map(model, rows) for name, rows in outer_weights(model).items() if rows.ndim == 2
         }

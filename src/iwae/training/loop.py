@@ -52,7 +52,7 @@ class Training:
             check_trainable(model, data.train, settings)
         prepare_state(run, settings)
         self.own_rate = own_rate(run, settings)
-        run.settings, run.seconds = settings.stored(), {}
+        run.settings, run.seconds, run.table_state = settings.stored(), {}, {}
         run.epochs, run.steps_per_epoch, run.metric_names = course.epochs, self.feed.steps_per_epoch, self.monitor.names
 
     def train(self, hooks: Sequence[Hook], resume: Resume | None = None) -> Run:

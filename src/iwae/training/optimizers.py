@@ -92,7 +92,7 @@ def build_optimizer(run: Run, settings: Settings) -> Any:
     """An optimiser that updates `run.optimizer_state` in place."""
     parameters = trainable(run)
     if settings.optimizer == "soap":
-        return Soap(parameters, run.optimizer_state, run.step)
+        return Soap(parameters, run.optimizer_state, run.step, settings.precision == "bf16")
     if settings.optimizer == "released_adam":
         m, v = ([run.optimizer_state[f"{name}/{slot}"] for name in parameters] for slot in _slots(settings))
         return ReleasedAdam(list(parameters.values()), m, v, run.step)

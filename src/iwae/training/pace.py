@@ -26,4 +26,6 @@ def seconds_an_epoch(model: Model, data: Data, settings: Settings, backend: str,
         while (spent := time.perf_counter() - started) < seconds:
             if stepper.advance(still, 2**31, seconds - spent):
                 run.position.batch = 0
-    return spent / (run.step - first) * (training.feed.steps_per_epoch or 0)
+        run.position.examples = run.position.examples or 1
+        training.monitor.row(run)
+    return spent / (run.step - first) * (training.feed.steps_per_epoch or 0) + time.perf_counter() - started - spent

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from iwae.training.recipes import AnyStage, paper_schedule
+from iwae.training.recipes import AnyStage, Recipe
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,9 @@ class Preset:
     examples: int | None  # scored from each split
     sizes: tuple[int, int, int] | None = None  # training, validation and test examples that are kept at all
 
-    def schedule(self, recipe: str) -> list[AnyStage]:
-        return [s._replace(epochs=min(s.epochs, self.most_epochs or s.epochs)) for s in paper_schedule(recipe)]
+    def schedule(self, recipe: Recipe) -> list[AnyStage]:
+        most = None if recipe.brief and self.sizes is None else self.most_epochs
+        return [stage._replace(epochs=min(stage.epochs, most or stage.epochs)) for stage in recipe.stages]
 
 
 PRESETS = {

@@ -1,10 +1,10 @@
 """The ways to train: as the authors' released program does, as the paper's text says, and the fastest that we know."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from iwae.base.errors import IwaeError
 from iwae.base.validation import check, check_choice
-from iwae.data.schema import Schema
 from iwae.training.settings import Settings
 
 
@@ -36,6 +36,8 @@ class Recipe:
     settings: dict[str, Any]
     eps: float = 1e-4
     resample: int | None = None
+    network: dict[str, Any] = field(default_factory=dict)  # what it builds, unless the user chooses
+    brief: bool = False  # so that the quick preset leaves it whole
 
     def resolve(self, **given: Any) -> Settings:
         """The recipe supplies what is None."""
@@ -80,8 +82,12 @@ RECIPES = {
 }
 
 
-def find_recipe(name: str, schema: Schema | None = None) -> Recipe:
-    check_choice("recipe", name, list(RECIPES))
+def find_recipe(name: str) -> Recipe:
+    check_choice("recipe", name, [*RECIPES, "best"])
+    if name == "best":
+        raise IwaeError(
+            'recipe=best depends on the data. Call iwae.fit(model, data, recipe="best") without a schedule.'
+        )
     return RECIPES[name]
 
 

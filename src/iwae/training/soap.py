@@ -41,7 +41,9 @@ class Layer:
             state[f"{SIDES[side]}_basis"] = torch.eye(size).to(like)
         return {f"{self.name}/{slot}": value for slot, value in state.items()}
 
-    def step(self, state: Mapping[str, Tensor], t: int, group: Mapping[str, Any]) -> None:
+    def step(
+        self, state: Mapping[str, Tensor], t: int, group: Mapping[str, Any], rotating_in: torch.dtype | None
+    ) -> None:
         """`t` counts from 1. The moments are kept in the rotated coordinates."""
         m, v, (b1, b2) = state[f"{self.name}/exp_avg"], state[f"{self.name}/exp_avg_sq"], group["betas"]
         g = self._joined(tensor.grad for tensor in self.tensors)
@@ -52,13 +54,13 @@ class Layer:
             _follow_gradient(g, side, state[f"{self.name}/{SIDES[side]}_covariance"], basis, m, v, t)
 
         for side, basis in bases.items():
-            g = _along(side, basis.T, g)
+            g = _along(side, basis.T, g, rotating_in)
         m.lerp_(g, 1 - b1)
         v.mul_(b2).addcmul_(g, g, value=1 - b2)
         root = math.sqrt(1 - b2**t)
         direction = torch.div(m, torch.sqrt(v, out=g).add_(group["eps"] * root), out=g)
         for side, basis in bases.items():
-            direction = _along(side, basis, direction)
+            direction = _along(side, basis, direction, rotating_in)
 
         rate = group["lr"] * self.rate_factor * root / (1 - b1**t)
         for tensor, part in zip(self.tensors, direction.split(self.widths, 1), strict=True):
@@ -80,14 +82,16 @@ def layers_of(parameters: Mapping[str, Tensor]) -> list[Layer]:
 class Soap:
     """Updates `state` in place. It holds each layer's `fresh_state`."""
 
-    def __init__(self, parameters: Mapping[str, Tensor], state: Mapping[str, Tensor], finished_steps: int) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Tensor], state: Mapping[str, Tensor], finished_steps: int, bf16: bool = False
+    ) -> None:
         self.layers = sorted(layers_of(parameters), key=lambda layer: -math.prod(layer.shape))  # to balance threads
-        self.state, self.t = state, finished_steps
+        self.state, self.t, self.rotating_in = state, finished_steps, torch.bfloat16 if bf16 else None
         self.param_groups: list[dict[str, Any]] = [{}]
 
     def step(self, spread: Spread = map) -> None:
         self.t += 1
-        list(spread(lambda layer: layer.step(self.state, self.t, self.param_groups[0]), self.layers))
+        list(spread(lambda layer: layer.step(self.state, self.t, self.param_groups[0], self.rotating_in), self.layers))
 
 
 def _follow_gradient(g: Tensor, side: int, covariance: Tensor, basis: Tensor, m: Tensor, v: Tensor, t: int) -> None:
@@ -110,5 +114,7 @@ def _follow_gradient(g: Tensor, side: int, covariance: Tensor, basis: Tensor, m:
             moment.masked_fill_(moment.abs() < 1e-30, 0)
 
 
-def _along(side: int, transform: Tensor, matrix: Tensor) -> Tensor:
+def _along(side: int, transform: Tensor, matrix: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    if dtype is not None:
+        return _along(side, transform.to(dtype), matrix.to(dtype)).to(matrix.dtype)
     return transform @ matrix if side == 0 else matrix @ transform.T

@@ -14,7 +14,7 @@ from iwae.models.trace import Noise, Trace, drawn, total
 from iwae.objectives import coefficients, resample
 from iwae.training.settings import Settings
 
-FILLING_WEIGHT = 3.0  # of a hidden cell's conditional log-likelihood, beside the bound on the visible cells
+FILLING_WEIGHT = 4.0  # of a hidden cell's conditional log-likelihood, beside the bound on the visible cells
 
 
 def surrogate(
@@ -38,8 +38,9 @@ def surrogate(
         h, log_q = draw(layer, q)
         return valves.fit(h), log_q
 
-    seen = x if hidden is None else x.masked_fill(hidden, math.nan)
-    trace = model.trace(seen, through_a_valve if settings.k > 1 or settings.path_only else draw, settings.k, context)
+    trace = model.trace(
+        x, through_a_valve if settings.k > 1 or settings.path_only else draw, settings.k, context, hidden
+    )
     log_w = trace.log_weights
     weighted = trace if kl_weight == 1 else _with_kl_weight(trace, kl_weight)
     if settings.built_in_objective:
@@ -50,9 +51,11 @@ def surrogate(
         value = -_own_loss(settings.objective(weighted), len(x))
     if settings.free_bits:
         value = value - kl_weight * _unused_bits(trace, settings.free_bits)
-    if hidden is not None:
-        filling, log_hidden = _filling(model, trace, seen, x.masked_fill(~hidden, math.nan))
-        value, log_w = value + FILLING_WEIGHT * filling, log_w + log_hidden
+    if trace.hidden_cells is not None:
+        cells, guessed = trace.hidden_cells[:, : settings.k], trace.hidden_cells[:, settings.k :]
+        # log p(cell | the visible cells), by importance sampling and by the model's guess.
+        filling = (log_w.detach().log_softmax(1).unsqueeze(2) + cells).logsumexp(1).sum(1) + guessed.sum((1, 2))
+        value, log_w = value + FILLING_WEIGHT * filling, log_w + cells.sum(2)
     return value, log_w.detach().logsumexp(1) - math.log(log_w.shape[1])
 
 
@@ -135,10 +138,3 @@ def _unused_bits(trace: Trace, free_bits: float) -> Tensor:
         else:
             unused.append((free_bits - (q(h) - p(h)).mean((0, 1)).reshape(h.shape[2], -1).sum(1)).relu().sum())
     return total(unused)
-
-
-def _filling(model: Model, trace: Trace, seen: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-    """The sum over hidden cells of log p(cell | the visible cells), and log p(hidden cells | h) for each sample."""
-    cells = model.likelihood.present_log_probs(trace.outputs, hidden.unsqueeze(1)).flatten(2)
-    filling = (trace.log_weights.detach().log_softmax(1).unsqueeze(2) + cells).logsumexp(1).sum(1)
-    return filling, cells.sum(2)

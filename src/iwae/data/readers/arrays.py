@@ -9,15 +9,18 @@ from iwae.base.errors import IwaeError
 from iwae.base.progress import log
 from iwae.data.readers import limits
 from iwae.data.readers.columns import as_text, assign_roles, attach
-from iwae.data.readers.examples import Examples, ImageShape, Request, blocks
-from iwae.data.readers.frames import read_frame
-from iwae.data.readers.narrowing import Float32Rows
+from iwae.data.readers.examples import Examples, ImageShape, Request
+from iwae.data.readers.narrowing import narrowed
 from iwae.data.readers.options import CHANNELS
 
 
 def read_array(array: np.ndarray, request: Request, origin: str, transposed: bool | None = None) -> Examples:
-    if array.dtype.names:
-        return read_frame(array, request, origin)
+    if array.dtype.names or (
+        array.ndim == 2 and (request.table or request.options.likelihood == "mixed" or request.options.types)
+    ):
+        from iwae.data.readers import sheets, tables  # pandas is slow to import
+
+        return tables.read_table(sheets.array_sheet(array, request, origin), request)
     if array.dtype.kind not in "biuf":
         raise IwaeError(f"{origin} holds {array.dtype} values, not real numbers. Convert it, or use a data frame.")
     if array.ndim == 0 or array.size == 0:
@@ -122,9 +125,5 @@ def _narrowed(examples: Examples) -> Examples:
     if values.dtype == bool:
         examples.values = values.astype(np.uint8)
     elif values.dtype not in (np.uint8, np.float32):
-        rows = Float32Rows(values.shape[1], examples.origin)
-        for _, block in blocks(values):
-            rows.append(block)
-        examples.values = rows.values()
-        rows.warn_of_loss(examples)
+        examples.values = narrowed(values, examples)
     return examples

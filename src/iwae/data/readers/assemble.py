@@ -7,6 +7,7 @@ from typing import Any
 
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log
+from iwae.data.columns import describe
 from iwae.data.readers.doubts import warn_of_oddities, warn_of_overlap, warn_of_wild_cells
 from iwae.data.readers.examples import Examples, ImageShape, Request
 from iwae.data.readers.options import DataOptions
@@ -26,6 +27,10 @@ def assemble_data(source: Any, validation: Any, test: Any, options: DataOptions)
     if found.low > found.high:
         raise IwaeError(f"{first.origin} holds no numbers: every cell is missing. Export it again.")
     likelihood, reason = (options.likelihood, "") if options.likelihood else default_likelihood(found)
+    if first.table is not None:
+        likelihood, reason = "mixed", "each column has a type, which `types` can correct:\n" + describe(first.table)
+    elif likelihood == "mixed":
+        raise IwaeError(f"The mixed likelihood is for tables, and {first.origin} holds images. Choose another.")
     binarisation = conform(parts, found, likelihood)
     rows = deal_rows(parts, options)
     if not reason:
@@ -33,12 +38,17 @@ def assemble_data(source: Any, validation: Any, test: Any, options: DataOptions)
     size = f"{first.values.shape[1]:,} columns"
     if first.image_shape:
         size = f"{' x '.join(map(str, first.image_shape))} pixels"
-    log.info(f"{name}: {sum(map(len, parts)):,} examples of {size}. Likelihood {likelihood}, because {reason}.")
+    log.info(
+        f"{name}: {sum(map(len, parts)):,} examples of {size}. Likelihood {likelihood}, because {reason}"
+        + "." * (not first.table)
+    )
     for part in parts:
         warn_of_oddities(part)
         warn_of_wild_cells(part)
     unify_labels(parts)
-    schema = Schema(name, likelihood, binarisation, first.values.shape[1], first.image_shape, first.columns)
+    schema = Schema(
+        name, likelihood, binarisation, first.values.shape[1], first.image_shape, first.columns, table=first.table
+    )
     splits = {split: gather(parts, chosen, schema) for split, chosen in rows.items()}
     if "test" in splits:
         warn_of_overlap(parts, splits["train"], splits["test"])

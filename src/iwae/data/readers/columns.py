@@ -36,18 +36,20 @@ def assign_roles(names: Sequence[str] | None, width: int, request: Request, orig
 
     def columns(option: str) -> list[int]:
         if (given := getattr(request.options, option)) is not None:
-            return [_find(name, option, names, width, origin) for name in _as_list(given, names)]
+            return [find_column(name, option, names, width, origin) for name in _as_list(given, names)]
         return _recall(_as_list(request.remembered(option), names), names, width, request)
 
     aside = {role: column for role in ROLES for column in columns(role)}
     left_out = set(aside.values())
     if names is not None and request.columns is not None:
         features = find_columns(feature_names(names, range(width)) or (), request.columns, origin)
-        used = left_out | set(features)
-        if extra := [name for column, name in enumerate(names) if name and column not in used]:
+        used, known = left_out | set(features), {column.name for column in request.table or ()}
+        if extra := [name for column, name in enumerate(names) if name and column not in used and name not in known]:
             log.info(f"{origin}: left out {_listed(extra)}, which the model does not take.")
         return Roles(features, aside)
     left_out |= set(columns("ignore_columns"))
+    if request.table and width != sum(column.modelled for column in request.table):
+        left_out |= {column.number - 1 for column in request.table if not column.modelled}
     for column, name in enumerate(names or ()):
         if PANDAS_INDEX.fullmatch(name) and column not in left_out:
             log.info(f"{origin}: left out column {column + 1}, an unnamed index. id_column={name!r} keeps it as ids.")
@@ -95,7 +97,7 @@ def _text(cell: object) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def _find(wanted: str, option: str, names: Sequence[str] | None, width: int, origin: str) -> int:
+def find_column(wanted: str, option: str, names: Sequence[str] | None, width: int, origin: str) -> int:
     if names is None:
         if wanted.isdecimal() and 1 <= int(wanted) <= width:
             return int(wanted) - 1

@@ -8,10 +8,8 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from iwae.base.errors import IwaeError
-from iwae.base.files import write_bytes
+from iwae.base.files import cache_folder, write_bytes
 from iwae.base.progress import log
 
 
@@ -25,7 +23,7 @@ class RemoteFile:
 
 def fetch(file: RemoteFile) -> bytes:
     """The file's uncompressed, verified content."""
-    cache = Path(os.environ.get("IWAE_CACHE_DIR") or platformdirs.user_cache_dir("iwae")) / "data" / file.folder
+    cache = cache_folder() / "data" / file.folder
     given = os.environ.get("IWAE_DATA_DIR")
     folders = [Path(given).expanduser() / file.folder, cache] if given else [cache]
     for folder in folders:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from iwae.data.columns import Column
 from iwae.data.readers import limits
 from iwae.data.readers.options import DataOptions
 from iwae.data.schema import Schema
@@ -19,6 +20,7 @@ class Request:
     options: DataOptions
     columns: tuple[str, ...] | None = None  # those of the training data or the model, to be matched by name
     model: Schema | None = None  # when reading for a trained model
+    table: tuple[Column, ...] | None = None  # the types that the columns must be read as
 
     def remembered(self, option: str) -> Any:
         """As the model's training data were read. It applies only where a source has what it names."""
@@ -29,6 +31,10 @@ class Request:
     def option(self, name: str) -> Any:
         given = getattr(self.options, name)
         return self.remembered(name) if given is None else given
+
+    def decimal(self, separator: str) -> str | None:
+        """A mark that was found, and not given, holds only for files that are written alike."""
+        return self.option("decimal") or self.remembered(f"decimal between {separator}")
 
 
 @dataclass
@@ -46,6 +52,7 @@ class Examples:
     row_name: Callable[[int], str] = lambda row: f"example {row + 1}"
     column_numbers: Sequence[int] | None = None  # of the features in the source, from 1
     detected: dict[str, Any] = field(default_factory=dict)  # for `Schema.detected`
+    table: tuple[Column, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.values)

@@ -14,7 +14,7 @@ from iwae.data.readers.cells import loose_value
 from iwae.data.readers.columns import tidy_name
 from iwae.data.readers.examples import Request
 from iwae.data.readers.options import DataOptions
-from iwae.data.readers.records import Record, split_records
+from iwae.data.readers.text import Record, split_records
 
 SAMPLE_LINES, SAMPLE_CHARACTERS, FEWEST_SAMPLE_LINES = 200, 2**18, 8
 # Commas come late, since they also occur inside the numbers of tables that use another separator.
@@ -32,23 +32,30 @@ class Layout:
     names: list[str] | None
     title_lines: int  # above the header, or above the data if there is none
     first_line: int  # of the data
+    sample: list[Record]  # its first rows
 
 
 def find_layout(lines: Iterable[str], request: Request, origin: str) -> Layout:
-    sample = _sample(lines)
-    options = request.options.model_copy(update={name: request.option(name) for name in ("header", "decimal")})
-    separator, records = _find_separator(sample, options, origin)
+    separator, records = _find_separator(_sample(lines), request.option("decimal"), origin)
+    return layout_of(records, separator, request, origin)
+
+
+def layout_of(records: list[Record], separator: str, request: Request, origin: str) -> Layout:
+    options = request.options.model_copy(update={"header": request.option("header")})
     if not records:
         raise IwaeError(f"{origin} holds no rows. Export or fetch it again.")
     width = _usual_width(records)
     rows = [(line, _without_comment_mark(cells, width)) for line, cells in records]
     values = [[loose_value(cell) for cell in cells] for _, cells in rows]
     least_width = max(len(_trimmed(cells)) for _, cells in rows if len(cells) == width)
-    header = None if options.header is False else _find_header(rows, values, width, options, origin)
+    header = None
+    if options.header is not False:
+        header = _find_named_row(rows, width, request)
+        header = _find_header(rows, values, width, options, origin) if header is None else header
     if header is None:
-        first = _count_titles(records, values)
+        first = _count_titles(records, values, width if str(request.option("id_column")).isdecimal() else None)
         _check_not_one_column(records, first, separator, origin)
-        return Layout(separator, width, least_width, None, records[first][0] - 1, records[first][0])
+        return Layout(separator, width, least_width, None, records[first][0] - 1, records[first][0], records[first:])
     line, cells = rows[header]
     if header + 1 == len(rows):
         raise IwaeError(f"{origin} has a header in row {line}, but no rows below it. Export it again.")
@@ -64,7 +71,15 @@ def find_layout(lines: Iterable[str], request: Request, origin: str) -> Layout:
     if header and len(_trimmed(rows[header - 1][1])) == width > 1:
         log.warning(f"{origin}: row {line} is read as the header. Row {rows[header - 1][0]} is as wide, but left out.")
     names += [""] * (width - len(names))
-    return Layout(separator, width, max(least_width, len(_trimmed(names))), names, line - 1, rows[header + 1][0])
+    return Layout(
+        separator,
+        width,
+        max(least_width, len(_trimmed(names))),
+        names,
+        line - 1,
+        rows[header + 1][0],
+        rows[header + 1 :],
+    )
 
 
 def _sample(lines: Iterable[str]) -> list[str]:
@@ -80,23 +95,25 @@ def _sample(lines: Iterable[str]) -> list[str]:
     return sample
 
 
-def _find_separator(sample: list[str], options: DataOptions, origin: str) -> tuple[str, list[Record]]:
+def _find_separator(sample: list[str], decimal: str | None, origin: str) -> tuple[str, list[Record]]:
     if sample and (declared := re.fullmatch(r'"?sep=([\t;|, ])"?\n', sample[0])):
-        return declared[1], list(split_records(sample[1:], declared[1], origin, 1, strict=False))
+        return declared[1], list(split_records(sample[1:], declared[1], 1))
     without_numbers = None
     for separator in SEPARATORS:
         if not any(separator in line for line in sample):
             continue
-        records = list(split_records(sample, separator, origin, 0, strict=False))
+        records = list(split_records(sample, separator, 0))
         if not records or _usual_width(records) == 1:
             continue
         limits.check_columns(_usual_width(records), origin)
-        if separator == options.decimal and not any('"' in line for line in sample):
+        if separator == decimal and not any('"' in line for line in sample):
             continue
+        if separator == " " and without_numbers:  # blanks are then inside the cells, as in "2 rooms"
+            break
         if any(_is_number(loose_value(cell)) for _, cells in records for cell in cells):
             return separator, records
         without_numbers = without_numbers or (separator, records)
-    return without_numbers or (";", list(split_records(sample, ";", origin, 0, strict=False)))
+    return without_numbers or (";", list(split_records(sample, ";", 0)))
 
 
 def _usual_width(records: list[Record]) -> int:
@@ -104,15 +121,23 @@ def _usual_width(records: list[Record]) -> int:
     return Counter(len(cells) for _, cells in reversed(records)).most_common(1)[0][0]
 
 
-def _find_header(rows: list[Record], values: list[Values], width: int, options: DataOptions, origin: str) -> int | None:
-    wanted = {tidy_name(name) for name in options.named_columns() if not name.isdigit()}
-    for index, (_, cells) in enumerate(rows):
-        if wanted and wanted <= set(map(tidy_name, cells)) and len(cells) >= width - 1:
+def _find_named_row(rows: list[Record], width: int, request: Request) -> int | None:
+    """The row that holds the names that the options, or the model, ask for."""
+    named = [name for name in request.options.named_columns() if not name.isdigit()]
+    wanted = {tidy_name(name).casefold() for name in (*named, *(request.columns or ()))}
+    for index, (_, cells) in enumerate(rows[:1] if all(map(str.isdigit, wanted)) else rows):
+        if wanted and wanted <= {tidy_name(cell).casefold() for cell in cells} and len(cells) >= width - 1:
             return index
+    return None
+
+
+def _find_header(rows: list[Record], values: list[Values], width: int, options: DataOptions, origin: str) -> int | None:
     full = [row for row in values if len(row) == width]
     numeric = [
         column for column, cells in enumerate(zip(*full[len(full) // 2 :], strict=True)) if _mostly_numbers(cells)
     ]
+    if not numeric and any(None in row for row in full[1:]):
+        return _header_above_words(rows, width, options)
     numeric = numeric or list(range(width))
 
     def is_data(index: int) -> bool:
@@ -143,6 +168,14 @@ def _find_header(rows: list[Record], values: list[Values], width: int, options: 
     if options.header or _numbers_are_names(rows[first_data], values[first_data:], origin):
         return first_data
     return None
+
+
+def _header_above_words(rows: list[Record], width: int, options: DataOptions) -> int | None:
+    """In a table without numbers, the first full row is the header unless its words recur in their columns."""
+    full = [index for index, (_, cells) in enumerate(rows) if len(cells) == width and (width == 1 or any(cells[1:]))]
+    names, below = rows[full[0]][1], [rows[index][1] for index in full[1:]]
+    recurring = sum(any(cells[column] == name for cells in below) for column, name in enumerate(names))
+    return full[0] if options.header or recurring <= width / 4 else None
 
 
 def _numbers_are_names(record: Record, values: list[Values], origin: str) -> bool:
@@ -181,11 +214,14 @@ def _numbers_are_names(record: Record, values: list[Values], origin: str) -> boo
     return False
 
 
-def _count_titles(records: list[Record], values: list[Values]) -> int:
+def _count_titles(records: list[Record], values: list[Values], width_with_ids: int | None) -> int:
     for index, ((line, cells), (next_line, _)) in enumerate(pairwise(records)):
         starts_with_text = values[index][0] is None
         alone = len(_trimmed(cells)) == 1 or next_line > line + 1
-        if not (starts_with_text and (cells[0].startswith("#") or (alone and not _numbers(values[index])))):
+        only_an_id = len(cells) == width_with_ids and next_line == line + 1
+        if only_an_id or not (
+            starts_with_text and (cells[0].startswith("#") or (alone and not _numbers(values[index])))
+        ):
             return index
     return len(records) - 1
 

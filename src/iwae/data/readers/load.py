@@ -1,7 +1,7 @@
 """`load_dataset`: the one way in for built-in sets and users' data."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,9 @@ def load_dataset(
     transpose: bool | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    na_values: Sequence[str | float] | None = None,
+    types: Mapping[str, str | Sequence[str]] | None = None,
 ) -> Data:
     """Loads a data set, splits it and chooses its likelihood.
 
@@ -39,12 +42,12 @@ def load_dataset(
 
     Args:
         source: `mnist`, `omniglot`, `mnist_fixed` or `fashion_mnist`, which take only `likelihood`; the path of a
-            table (CSV, TSV, .txt, .amat), of arrays (.npy, .npz, .mat, IDX, HDF5) or of a folder; or an array, tensor,
+            table (CSV, Excel, Parquet), of arrays (.npy, .npz, .mat, IDX, HDF5) or of a folder; or an array, tensor,
             data frame or PyTorch `Dataset`.
         validation: A source of validation examples, in place of a share of `source`.
         test: A source of test examples, in place of a share of `source`.
-        likelihood: `bernoulli`, `gaussian`, `discretised` or `negative_binomial`, or your own subclass of
-            `iwae.Likelihood`. By default, chosen from the values.
+        likelihood: `bernoulli`, `gaussian`, `discretised`, `negative_binomial`, `mixed` (one for each column), or a
+            subclass of `iwae.Likelihood`. By default, chosen from the values.
         id_column: Names each example. It stays out of the model, and stays text.
         label_column: Classes, for exports and plots. It stays out of the model.
         split_column: Holds `train`, `validation` or `test` for each row.
@@ -52,11 +55,14 @@ def load_dataset(
         validation_fraction: The share held out for validation when no such split is given; 0 for none.
         test_fraction: The share held out for testing when no such split is given; 0 for none.
         split_seed: Seeds the held-out rows, and the order of the training rows.
-        key: The array to read from a file that holds several.
+        key: The array, or the sheet, to read from a file that holds several.
         image_shape: `[height, width]` or `[channels, height, width]` of each example. A folder's images are resized.
         transpose: Whether an array's examples lie along its last axis (its columns), rather than its first.
         header: Whether a table's first row names its columns. Needed only if the names are numbers.
         decimal: A table's decimal mark, `.` or `,`. Needed only if every number could be read both ways.
+        encoding: A text table's, where the one that is found is wrong.
+        na_values: Further marks for a missing cell, such as -999.
+        types: By column: a type's name, a time's format, or an ordinal's levels in order.
     """
     arguments = locals() | {"likelihood": likelihood_name(likelihood)}
     options = check(DataOptions, {name: arguments[name] for name in DataOptions.model_fields})

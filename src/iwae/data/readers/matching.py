@@ -37,7 +37,7 @@ def read_like(source: Any, schema: Schema, **options: Any) -> Split:
         return _converted(source, schema)
     if schema.image_shape and not given.image_shape:
         given = given.model_copy(update={"image_shape": list(schema.image_shape)})
-    parts = read_sources([(None, source)], Request(given, schema.columns, schema))
+    parts = read_sources([(None, source)], Request(given, schema.columns, schema, schema.table))
     on_disk = isinstance(source, str | os.PathLike)
     own = _hold_to(schema, parts, source_name(source) if on_disk else "given examples")
     for part in parts if on_disk else ():
@@ -76,6 +76,8 @@ def with_likelihood(split: Split, likelihood: str) -> Split:
     """The same examples as `load_dataset` gives them under another likelihood."""
     if likelihood == split.schema.likelihood:
         return split
+    if "mixed" in (likelihood, split.schema.likelihood):
+        raise IwaeError(f"Only a table's own cells show its types. Load it again with likelihood={likelihood!r}.")
     binarisation: Any = "dynamic" if likelihood == "bernoulli" else "none"
     reading = json.dumps(training_options(split.schema) | {"likelihood": likelihood}, sort_keys=True)
     wanted = replace(split.schema, likelihood=likelihood, binarisation=binarisation)
@@ -84,6 +86,11 @@ def with_likelihood(split: Split, likelihood: str) -> Split:
 
 def _converted(split: Split, schema: Schema) -> Split:
     """A split that was loaded on its own, and so may differ in the order of its columns or in its likelihood."""
+    if split.schema.table != schema.table:
+        raise IwaeError(
+            "These examples were loaded with other types or levels than the model's. Pass the file or the data frame "
+            "itself, or load it as test= beside the training data."
+        )
     own, values = split.schema, split.values.flatten(1).numpy()
     if own.columns and schema.columns:
         values = values[:, find_columns(own.columns, schema.columns, own.name)]

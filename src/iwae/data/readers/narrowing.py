@@ -1,4 +1,6 @@
-"""Collecting rows as float32, and noticing what that loses."""
+"""Narrowing values to float32, and noticing what that loses."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,36 +11,25 @@ from iwae.data.readers.examples import Examples
 TOLERATED_ERROR = 0.001  # as a share of a column's range
 
 
-class Float32Rows:
-    def __init__(self, width: int, origin: str) -> None:
-        self.width, self.origin = width, origin
-        self.content = bytearray()  # grows in place, where joining a list of blocks would hold everything twice
-        self.low, self.high, self.error = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width)
-
-    def append(self, block: np.ndarray) -> None:
-        block = block.astype(np.float64, copy=False)
-        with np.errstate(over="ignore", invalid="ignore"):  # infinities are refused later, with their place
-            narrow = block.astype(np.float32)
-            self.error = np.fmax(self.error, np.fmax.reduce(np.abs(block - narrow)))
-        self.low, self.high = np.fmin(self.low, np.fmin.reduce(block)), np.fmax(self.high, np.fmax.reduce(block))
-        self.content += narrow.tobytes()
-        limits.check_values([len(self.content) // narrow.itemsize], self.origin)
-
-    def values(self) -> np.ndarray:
-        return np.frombuffer(self.content, np.float32).reshape(-1, self.width)
-
-    def empty_columns(self) -> np.ndarray:
-        return self.low > self.high
-
-    def warn_of_loss(self, examples: Examples) -> None:
-        with np.errstate(invalid="ignore"):
-            spread = self.high - self.low
-        lost = np.flatnonzero((spread > 0) & np.isfinite(self.error) & (self.error > TOLERATED_ERROR * spread))
-        if len(lost):
-            column = lost[0]
-            others = f", and that of {len(lost) - 1} more" if len(lost) > 1 else ""
-            log.warning(
-                f"{examples.origin}: float32 loses variation of {examples.column_name(column)}{others}. Its values "
-                f"span {spread[column]:.3g} around {self.low[column]:.9g}, and are rounded by up to "
-                f"{self.error[column]:.3g}. Subtract a constant from the column, or rescale it."
-            )
+def narrowed(values: np.ndarray | Sequence[np.ndarray], examples: Examples) -> np.ndarray:
+    """From [rows, columns], or a list of columns. It goes block by block, so that no float64 copy is made."""
+    rows, width = values.shape if isinstance(values, np.ndarray) else (len(values[0]), len(values))
+    narrow, step = np.empty((rows, width), np.float32), max(256, limits.CELLS_AT_ONCE // width)
+    low, high, error = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width)
+    with np.errstate(over="ignore", invalid="ignore"):  # infinities are refused later, with their place
+        for start in range(0, rows, step):
+            part = slice(start, start + step)
+            block = values[part] if isinstance(values, np.ndarray) else np.stack([column[part] for column in values], 1)
+            narrow[part] = block = block.astype(np.float64, copy=False)
+            error = np.fmax(error, np.fmax.reduce(np.abs(block - narrow[part])))
+            low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+        spread = high - low
+    lost = np.flatnonzero((spread > 0) & np.isfinite(error) & (error > TOLERATED_ERROR * spread))
+    for column in lost[:1]:
+        others = f", and that of {len(lost) - 1} more" if len(lost) > 1 else ""
+        log.warning(
+            f"{examples.origin}: float32 loses variation of {examples.column_name(column)}{others}. Its values "
+            f"span {spread[column]:.3g} around {low[column]:.9g}, and are rounded by up to "
+            f"{error[column]:.3g}. Subtract a constant from the column, or rescale it."
+        )
+    return narrow

@@ -10,6 +10,8 @@ from pathlib import Path
 from iwae.base.errors import IwaeError
 from iwae.data.readers import limits
 
+WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
+
 
 def suffix(path: Path) -> str:
     """The lower-case extension, under any `.gz`."""

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from iwae.base.errors import IwaeError
-from iwae.base.validation import Checked, Count, Fraction, Natural
+from iwae.base.validation import Checked, Count, Fraction, Natural, check_choice
+from iwae.data.columns import KINDS
 
 CHANNELS = (1, 3, 4)
 
 
 def _number_as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, numbers.Integral) and not isinstance(value, bool) else value
+    return str(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else value
 
 
 Column = Annotated[str, BeforeValidator(_number_as_text)]
@@ -20,7 +21,9 @@ Column = Annotated[str, BeforeValidator(_number_as_text)]
 
 
 class DataOptions(Checked):
-    likelihood: Literal["bernoulli", "gaussian", "discretised", "negative_binomial"] | None = None
+    likelihood: (
+        Literal["bernoulli", "gaussian", "discretised", "logistic_mixture", "negative_binomial", "mixed"] | None
+    ) = None
     id_column: Column | None = None
     label_column: Column | None = None
     split_column: Column | None = None
@@ -33,11 +36,31 @@ class DataOptions(Checked):
     transpose: bool | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    na_values: list[Column] | None = None
+    types: dict[Column, str | list[Column]] | None = None
 
-    @field_validator("ignore_columns", mode="before")
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("should name an encoding, such as utf-8, cp1251 or gbk") from None
+        return name
+
+    @field_validator("types")
+    @classmethod
+    def _known_types(cls, types: dict[str, Any] | None) -> dict[str, Any] | None:
+        for name, kind in (types or {}).items():
+            if isinstance(kind, str) and "%" not in kind:
+                check_choice(f"The type of {name}", kind, KINDS)
+        return types or None
+
+    @field_validator("ignore_columns", "na_values", mode="before")
     @classmethod
     def _one_or_several(cls, columns: Any) -> Any:
-        return [columns] if isinstance(columns, str | int) else columns or None
+        return [columns] if isinstance(columns, str | int | float) else columns or None
 
     @field_validator("image_shape")
     @classmethod
@@ -52,6 +75,10 @@ class DataOptions(Checked):
     def _consistent(self) -> Self:
         if self.validation_fraction + self.test_fraction >= 1:
             raise ValueError("validation_fraction and test_fraction leave no training rows. Keep their sum below 1.")
+        if self.types and self.likelihood not in (None, "mixed"):
+            raise ValueError(
+                f"types gives each column a likelihood, so likelihood cannot be {self.likelihood}. Leave one out."
+            )
         if self.split_column is not None and self.split_column in (self.id_column, self.label_column):
             raise ValueError(f"split_column is {self.split_column!r}, which also holds ids or labels. Name another.")
         for column in self.ignore_columns or ():

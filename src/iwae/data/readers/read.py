@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,17 +20,18 @@ from iwae.data.readers.archives import Entry, load_single, open_hdf5, open_mat, 
 from iwae.data.readers.arrays import full_shape, read_array
 from iwae.data.readers.columns import ROLES, as_text, attach
 from iwae.data.readers.examples import Examples, Request
-from iwae.data.readers.frames import read_frame
 from iwae.data.readers.images import SUFFIXES as IMAGES
 from iwae.data.readers.images import is_visible, list_images, read_images
 from iwae.data.readers.keys import read_archive
 from iwae.data.readers.names import parse_name
-from iwae.data.readers.opening import check_file, open_bytes, stem, suffix
+from iwae.data.readers.opening import PARQUET, WORKBOOKS, check_file, open_bytes, stem, suffix
 from iwae.data.readers.options import DataOptions
-from iwae.data.readers.tables import read_table
 from iwae.data.splits import SPLITS
 
-TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".amat")
+if TYPE_CHECKING:
+    from iwae.data.readers.sheets import Sheet
+
+TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".amat", *WORKBOOKS, *PARQUET)
 ARCHIVES: dict[str, Callable[[Path], Any]] = {
     ".npz": open_npz,
     ".mat": open_mat,
@@ -39,10 +40,12 @@ ARCHIVES: dict[str, Callable[[Path], Any]] = {
     ".hdf": open_hdf5,
 }
 IDX_ENDING = re.compile(r"([-.]idx\d?(-\w+)?|-ubyte)(\.gz)?$", re.IGNORECASE)
-COLUMN_OPTIONS = {*ROLES, "ignore_columns"}
+COLUMN_OPTIONS = {*ROLES, "ignore_columns", "types"}
+SHEETS = ("a text table", "a workbook", "a data frame")
 OPTIONS_OF = {
-    "a text table": {*COLUMN_OPTIONS, "header", "decimal"},
-    "a data frame": COLUMN_OPTIONS,
+    "a text table": {*COLUMN_OPTIONS, "header", "decimal", "na_values", "encoding"},
+    "a workbook": {*COLUMN_OPTIONS, "header", "decimal", "na_values", "key"},
+    "a data frame": {*COLUMN_OPTIONS, "decimal", "na_values"},
     "an array": {*COLUMN_OPTIONS, "transpose"},
     "a file of named arrays": {*COLUMN_OPTIONS, "transpose", "key"},
     "a folder of images": set(),
@@ -63,7 +66,7 @@ def read_sources(sources: Sequence[tuple[str | None, Any]], request: Request) ->
                 part.split = split or part.split
                 _apply_image_shape(part, request.options.image_shape, request.model is not None)
             parts += found
-            request = replace(request, columns=request.columns or parts[0].columns)
+            request = replace(request, columns=request.columns or parts[0].columns, table=parts[0].table)
     except OSError as error:
         raise IwaeError(f"Cannot read {error.filename or 'the data'}: {error.strerror or error}.") from None
     return parts
@@ -139,7 +142,13 @@ def _kind(source: Any) -> str:
     if suffix(source) in ARCHIVES:
         return "a file of named arrays"
     if suffix(source) in TABLES:
-        return "a text table"
+        return (
+            "a workbook"
+            if suffix(source) in WORKBOOKS
+            else "a data frame"
+            if suffix(source) in PARQUET
+            else "a text table"
+        )
     if suffix(source) == ".npy" or IDX_ENDING.search(source.name):
         return "an array"
     if not suffix(source):
@@ -159,12 +168,30 @@ def _check_options_apply(kinds: list[str], options: DataOptions) -> None:
             raise IwaeError(f"{option} does not apply to {kinds[0]}. Leave it out.")
 
 
+def open_sheet(source: Any, request: Request, origin: str = "The table") -> "Sheet":
+    """Of one table: a file, a data frame or an array."""
+    from iwae.data.readers import sheets
+
+    if isinstance(source, str | os.PathLike):
+        ((_, source), *others) = _pieces(None, source)
+        if others or _kind(source) not in SHEETS:
+            raise IwaeError(f"{source} is not one table. Give a file that ends in {', '.join(TABLES)}.")
+        _check_options_apply([_kind(source)], request.options)
+        check_file(source)
+        return sheets.file_sheet(source, request)
+    if _kind(source) == "a data frame":
+        return sheets.frame_sheet(source, request, origin)
+    return sheets.array_sheet(_as_array(source), request, origin)
+
+
 def _read(source: Any, request: Request, split: str | None) -> list[Examples]:
     kind = _kind(source)
+    origin = " ".join(filter(None, ["The", split, kind.partition(" ")[2]]))
+    if kind in SHEETS:
+        from iwae.data.readers.tables import read_table  # pandas is slow to import
+
+        return [read_table(open_sheet(source, request, origin), request)]
     if not isinstance(source, Path):
-        origin = " ".join(filter(None, ["The", split, kind.partition(" ")[2]]))
-        if kind == "a data frame":
-            return [read_frame(source, request, origin)]
         if isinstance(source, Dataset):
             return [_read_dataset(source, request, origin)]
         return [read_array(_as_array(source), request, origin)]
@@ -173,8 +200,6 @@ def _read(source: Any, request: Request, split: str | None) -> list[Examples]:
     if source.is_dir():
         return read_archive({name: _entry(file) for name, file in _array_files(source).items()}, request, str(source))
     check_file(source)
-    if kind == "a text table":
-        return [read_table(source, request)]
     if kind == "an array":
         return [read_array(load_single(source), request, str(source))]
     with ARCHIVES[suffix(source)](source) as archive:

@@ -9,7 +9,7 @@ import torch
 from iwae.base.errors import IwaeError
 from iwae.data.readers.examples import Examples, blocks
 from iwae.data.schema import Binarisation
-from iwae.data.support import SUPPORTS
+from iwae.data.support import EIGHT_BIT, SUPPORTS
 
 EXACT_COUNTS = 2**24  # from here on every float32 is whole
 
@@ -77,7 +77,7 @@ def conform(parts: Sequence[Examples], found: Survey, likelihood: str, intensiti
     for part in parts:
         if not levels:
             _check_support(part, likelihood, binarisation, found)
-        if (levels or binarisation == "fixed" or likelihood == "discretised") and not found.missing:
+        if (levels or binarisation == "fixed" or likelihood in EIGHT_BIT) and not found.missing:
             part.values = part.values.astype(np.uint8, copy=False)
         else:
             part.values = part.values.astype(np.float32, copy=False)

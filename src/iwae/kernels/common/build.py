@@ -11,11 +11,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import platformdirs
 import torch
 from filelock import FileLock
 
-from iwae.base.files import write_text
+from iwae.base.files import cache_folder, write_text
 from iwae.base.progress import log
 
 KERNELS = Path(__file__).resolve().parents[1]
@@ -54,7 +53,7 @@ def load_library(part: str) -> ctypes.CDLL:
     """`part` is "train" or "evaluate"."""
     if sys.platform == "win32":
         raise Unavailable("the kernels need GCC or Clang on Linux or macOS. On Windows, use WSL")
-    cache = Path(os.environ.get("IWAE_CACHE_DIR") or platformdirs.user_cache_dir("iwae")) / "kernels"
+    cache = cache_folder() / "kernels"
     return _load(part, instruction_set(), _find_compiler(), cache)
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from iwae.base.files import write_text
+from iwae.base.spreadsheets import as_text, write_table
 from iwae.pipeline.sweeps.grid import Cell, as_override
 from iwae.pipeline.sweeps.workspace import Workspace
 from iwae.report import published
-from iwae.report.exports import as_text, write_table
 
 Row = dict[str, Any]
 NOTE = (

@@ -1,17 +1,15 @@
 """An estimate of each cell's time, from a moment of its real work on this machine."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from iwae.base.import_paths import import_by_path
 from iwae.data.readers.load import load_dataset
 from iwae.data.splits import Data
 from iwae.evaluation.likelihood import Scoring
-from iwae.models.architectures import build_model
 from iwae.models.model import Model
+from iwae.pipeline.looking import planned_model, planned_source
 from iwae.pipeline.sweeps.grid import Cell
 from iwae.training.pace import seconds_an_epoch
 from iwae.training.settings import Settings
@@ -28,7 +26,7 @@ class Stopwatch:
     def seconds(self, cell: Cell) -> float:
         """Leaves out the optional diagnostics, and does not know what DVC has cached."""
         data, plans = self._data(cell), cell.plans
-        model, evaluate = self._model(cell, data), plans["evaluate"]
+        model, evaluate = planned_model(plans, data), plans["evaluate"]
         continued = [name for name in plans if name.startswith("continue_")]
         stages = [plans[name] for name in (*(f"s{number}" for number in range(1, 9)), *continued)]
         training = sum(stage["epochs"] * self._epoch(cell, model, data, stage) for stage in stages)
@@ -42,14 +40,9 @@ class Stopwatch:
     def _data(self, cell: Cell) -> Data:
         if (key := cell.shared_key("prepare")) not in self.data:
             plan = cell.plans["prepare"]
-            data = load_dataset(Path(plan["path"]) if "path" in plan else plan["dataset"], **plan["options"])
+            data = load_dataset(planned_source(plan), **plan["options"])
             self.data[key] = data.first(plan["sizes"])
         return self.data[key]
-
-    def _model(self, cell: Cell, data: Data) -> Model:
-        paths = cell.plans["network"].get("paths", {})  # whose folder planning has put on the import path
-        own = import_by_path(paths["likelihood"]) if "likelihood" in paths else None
-        return build_model(Data(data.train, likelihood=own), **cell.plans["init"])
 
     def _epoch(self, cell: Cell, model: Model, data: Data, stage: dict[str, Any]) -> float:
         settings = Settings(**stage["settings"] | {"seed": 0})

@@ -1,0 +1,147 @@
+"""A top-down convolutional model: a vector of latents on top, and under it several groups of latent maps.
+
+The networks work on patches of 4 x 4 pixels, because wide convolutions on a small map are what a CPU does best.
+A group's latent u is in the units of its prior, z = mean + sigma * u. So p(u) = N(0, I), the posterior is a correction
+to the prior, and a channel that carries nothing shows no activity.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from iwae.data.splits import Data
+from iwae.models import wiring
+from iwae.models.densities import full_precision
+from iwae.models.model import Model
+from iwae.models.networks import scaled
+from iwae.models.priors import keep_prior_units, prior_given
+from iwae.models.trace import Pick
+
+DENSE, NARROW_VALUES, PIXEL_FEATURES = 128, 400, 16
+GAIN = 2.0  # over PyTorch's first weights, which let the signal die out through SiLU
+
+
+def _conv(inputs: int, outputs: int, size: int = 3, gain: float = 1.0) -> nn.Conv2d:
+    return scaled(nn.Conv2d(inputs, outputs, size, padding=size // 2), GAIN * gain)
+
+
+def _linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    return scaled(nn.Linear(inputs, outputs), GAIN * gain)
+
+
+class Residual(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        super().__init__(nn.SiLU(), _conv(channels, channels), nn.SiLU(), _conv(channels, channels, gain=0.3))
+
+    def forward(self, state: Tensor) -> Tensor:
+        return state + super().forward(state)
+
+
+class Group(nn.Module):
+    kept: Tensor  # the channels that pruning has left; the others stay at the prior's mean
+
+    def __init__(self, channels: int, latent: int) -> None:
+        super().__init__()
+        self.before, self.after = _conv(channels, channels), _conv(channels, channels, gain=0.3)
+        self.prior, self.reader = _conv(channels, 2 * latent, 1, gain=0), _conv(latent, channels)
+        self.meeting, self.posterior = _conv(channels, channels, 1), _conv(channels, 2 * latent, gain=0.1)
+        self.register_buffer("kept", torch.arange(latent))
+
+    def forward(self, state: Tensor, features: Tensor | None, pick: Pick, layer: int) -> Tensor:
+        hidden = self.before(F.silu(state))
+        active = F.silu(hidden)
+        q = None if features is None else self.posterior(F.silu(self.meeting(active) + features)).chunk(2, 1)
+        mean, log_sigma = full_precision(self.prior(active)).chunk(2, 1)
+        u = pick(layer, posterior=q)
+        if len(self.kept) < mean.shape[1]:
+            u = torch.zeros_like(mean).index_copy(1, self.kept, u)
+        return state + self.after(F.silu(hidden + self.reader(_channels_last(mean + log_sigma.exp() * u))))
+
+    def keep_units(self, keep: Tensor) -> None:
+        rows = keep.repeat(2)
+        wiring.set_linear(self.posterior, self.posterior.weight[rows], self.posterior.get_parameter("bias")[rows])
+        self.kept = self.kept[keep]
+
+
+class Top(nn.Sequential):
+    """From the encoder's map to the top latent's posterior."""
+
+    def forward(self, features: Tensor) -> Any:
+        return super().forward(features).chunk(2, 1)
+
+
+class Ladder(Model):
+    spares_a_unit = True
+
+    def __init__(self, data: Data, image_shape: Sequence[int], latent: Sequence[int], channels: int) -> None:
+        super().__init__(data)
+        likelihood = self._modules.pop("likelihood")
+        self.image_shape, self.patch = tuple(image_shape), 4 if min(image_shape[1:]) >= 16 else 2
+        self.grid = [math.ceil(side / self.patch) for side in image_shape[1:]]
+        narrow, places = max(2, NARROW_VALUES // math.prod(self.grid)), math.prod(self.grid)
+        self.up = nn.Sequential(_conv(image_shape[0] * self.patch**2, channels), Residual(channels))
+        self.top = Top(
+            *(nn.SiLU(), _conv(channels, narrow, 1), nn.Flatten()),
+            *(_linear(narrow * places, DENSE), nn.SiLU(), _linear(DENSE, 2 * latent[-1], gain=0.3)),
+        )
+        self.down = nn.Sequential(
+            *(_linear(latent[-1], DENSE), nn.SiLU(), _linear(DENSE, narrow * places)),
+            *(nn.Unflatten(1, (narrow, *self.grid)), _conv(narrow, channels, 1)),
+        )
+        self.groups = nn.ModuleList(Group(channels, units) for units in latent[:-1])
+        self.add_module("likelihood", likelihood)
+        planes = sum(self.likelihood.widths) // math.prod(image_shape[1:])
+        self.out = self._output_layers(channels, planes)
+        self.offset = nn.Parameter(torch.zeros(self.likelihood.widths[0]))
+        self.prior: Any = None
+        self.flows: nn.ModuleList | None = None
+        self.set_shapes([*([units, *self.grid] for units in latent[:-1]), latent[-1:]])
+
+    def walk(self, x: Tensor | None, pick: Pick) -> Any:
+        features = q = None
+        if x is not None:
+            q = self.top(features := self._features(x))
+            features, q = _channels_last(pick.repeat(features)), q if self.flows is None else self.flows[0](*q)
+        state = _channels_last(self.down(pick(len(self.groups), prior_given(self.prior, None), q)))
+        for layer in reversed(range(len(self.groups))):
+            state = self.groups[layer](state, features, pick, layer)
+        planes = self.out(state)[..., : self.image_shape[1], : self.image_shape[2]]
+        first, *others = full_precision(planes).flatten(1).split(self.likelihood.widths, 1)
+        return first + self.offset, *others
+
+    def top_posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.top(self._features(x))
+
+    def start_output_at(self, bias: Tensor) -> None:
+        self.offset.data.copy_(bias)
+
+    def keep_units(self, layer: int, keep: Tensor, mean: Tensor) -> None:
+        if layer < len(self.groups):
+            self.groups[layer].keep_units(keep)  # type: ignore[operator]
+            return
+        maker, rows = self.top[-1], keep.repeat(2)
+        wiring.set_linear(maker, maker.get_parameter("weight")[rows], maker.get_parameter("bias")[rows])
+        wiring.shrink_inputs(self.down, torch.where(keep, torch.linspace(-1, 1, 4).to(mean)[:, None], mean), keep)
+        keep_prior_units(self.prior, keep, mean)
+        if self.flows is not None:
+            self.flows[0].keep_units(keep, mean)  # type: ignore[operator]
+
+    def _features(self, x: Tensor) -> Tensor:
+        below, right = (self.patch * cells - side for cells, side in zip(self.grid, self.image_shape[1:], strict=True))
+        images = F.pad(x.unflatten(1, self.image_shape), (0, right, 0, below))
+        return self.up(_channels_last(F.pixel_unshuffle(images, self.patch)))
+
+    def _output_layers(self, channels: int, planes: int) -> nn.Sequential:
+        """Many planes come from a few features of each pixel, which is cheaper than from the patch."""
+        direct = planes <= PIXEL_FEATURES
+        patches = _conv(channels, self.patch**2 * min(planes, PIXEL_FEATURES), gain=0.3 if direct else 1.0)
+        pixels = [] if direct else [nn.SiLU(), _conv(PIXEL_FEATURES, planes, 1, gain=0.1)]
+        return nn.Sequential(nn.SiLU(), patches, nn.PixelShuffle(self.patch), *pixels)
+
+
+def _channels_last(maps: Tensor) -> Tensor:
+    return maps.contiguous(memory_format=torch.channels_last)

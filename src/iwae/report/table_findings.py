@@ -1,0 +1,47 @@
+"""What the report shows of a table: its columns, real rows beside sampled ones, the gaps and the oddest rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from iwae.data.splits import Data
+from iwae.models.run import Run
+from iwae.report import tables
+from iwae.tables import sampling
+from iwae.tables.jobs import Jobs
+
+SAMPLES, SCORED_ROWS, ODDEST = 3000, 5000, 10
+
+
+@dataclass
+class TableFindings:
+    figures: dict[str, Any]
+    columns: list[dict[str, Any]]
+    oddest: list[dict[str, Any]]
+    scored: int
+    nearness: dict[str, float]
+
+
+def study_table(run: Run, data: Data, seed: int) -> TableFindings:
+    jobs = Jobs.for_splits(run, data)
+    splits = [split[:SCORED_ROWS] for split in dict.fromkeys(data.splits().values())]
+    real, drawn = torch.cat([split.observed() for split in splits]), sampling.new_rows(run.model, SAMPLES, seed)
+    modelled, gaps = jobs.filler.columns, real.isnan().double().mean(0).tolist()
+    figures = {"samples": tables.marginals(modelled, real, drawn)}
+    if len(modelled) > 1:
+        figures["correlations"] = tables.correlations(modelled, jobs.filler.space, real, drawn)
+    if any(gaps):
+        figures["gaps"] = tables.gaps(modelled, gaps)
+    shares = iter(gaps)
+    columns = [{"name": c.name, "kind": c.kind, "gaps": next(shares) if c.modelled else None} for c in jobs.columns]
+    scores, rows = jobs.scores(real), np.concatenate([split.rows for split in splits])
+    ids = [name for split in splits for name in ([""] * len(split) if split.ids is None else split.ids.tolist())]
+    oddest = [
+        {"row": int(rows[i]) + 1, "id": ids[i], "score": float(scores["score"][i]), "cells": scores["odd_cells"][i]}
+        for i in np.argsort(-scores["score"], kind="stable")[:ODDEST]
+    ]
+    return TableFindings(
+        figures, columns, oddest, len(real), sampling.nearness(jobs.scorer, jobs.filler.state["rows"], drawn)
+    )

@@ -1,0 +1,49 @@
+"""A table's rows as vectors: numbers standardised, and classes one-hot. A gap is NaN in all of its places."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from iwae.data.columns import CLASSES, Column
+from iwae.models.likelihoods import column_moments
+
+
+class Space:
+    def __init__(self, columns: Sequence[Column], rows: Tensor) -> None:
+        self.is_class = torch.tensor([column.kind in CLASSES for column in columns])
+        self.numbers, self.classes = (~self.is_class).nonzero()[:, 0], self.is_class.nonzero()[:, 0]
+        self.levels = [len(columns[column].levels) for column in self.classes]
+        counts = torch.tensor(self.levels, dtype=torch.long)
+        self.owners = torch.cat([self.numbers, self.classes.repeat_interleave(counts)])  # the column of each place
+        self.firsts = len(self.numbers) + counts.cumsum(0) - counts  # the place of each class column's first level
+        self.codes = torch.arange(len(self.numbers), len(self.owners)) - self.firsts.repeat_interleave(counts)
+        self.centre, spread = (moment[self.numbers].float() for moment in column_moments(rows))
+        self.spread = spread.where(spread > 0, 1.0)
+
+    def vectors(self, x: Tensor) -> Tensor:
+        cells = x[:, self.owners[len(self.numbers) :]]
+        one_hot = (cells == self.codes).float().masked_fill(cells.isnan(), torch.nan)
+        return torch.cat([self.standardised(x[:, self.numbers]).clamp(-1e4, 1e4), one_hot], 1)
+
+    def standardised(self, numbers: Tensor) -> Tensor:
+        return (numbers - self.centre) / self.spread
+
+    def cells(self, vectors: Tensor, standardised: bool = False) -> Tensor:
+        """Back to columns, with the likeliest level of each class."""
+        numbers, chances = vectors.split([len(self.numbers), len(self.codes)], 1)
+        x = vectors.new_empty(len(vectors), len(self.is_class))
+        x[:, self.numbers] = numbers if standardised else self.centre + self.spread * numbers
+        for column, part in zip(self.classes, chances.split(self.levels, 1) if self.levels else (), strict=True):
+            x[:, column] = part.argmax(1).float()
+        return x
+
+    def by_column(self, values: Tensor) -> Tensor:
+        """Sums the places of each column."""
+        return values.new_zeros(*values.shape[:-1], len(self.is_class)).index_add(-1, self.owners, values)
+
+    def as_chances(self, vectors: Tensor) -> Tensor:
+        """With each class column's places positive, and summing to 1."""
+        is_number = ~self.is_class[self.owners]
+        positive = vectors.clamp(min=1e-3)
+        return vectors.where(is_number, positive / self.by_column(positive)[:, self.owners])

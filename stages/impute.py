@@ -1,0 +1,21 @@
+"""Fills the table's gaps, and measures the filling on hidden validation cells."""
+
+from pathlib import Path
+from typing import Any
+
+from stages.common.optional import Settings
+from stages.common.runner import run_stage
+from stages.table_jobs import run_job
+
+
+def job(jobs: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any]:
+    from iwae.tables.outputs import write_filled
+    from iwae.tables.quality import filling_quality
+
+    table, seed = jobs.read(Path(settings["path"])), settings["seed"]
+    counts = write_filled(jobs, table, folder / "filled.csv", settings["level"], settings["draws"], seed)
+    return counts | (filling_quality(jobs.filler, data.validation.observed(), seed) if data.validation else {})
+
+
+if __name__ == "__main__":
+    run_stage(__file__, lambda stage: run_job(stage, job))

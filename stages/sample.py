@@ -1,0 +1,18 @@
+"""Draws new rows for the table."""
+
+from pathlib import Path
+from typing import Any
+
+from stages.common.optional import Settings
+from stages.common.runner import run_stage
+from stages.table_jobs import run_job
+
+
+def job(jobs: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any]:
+    from iwae.tables.outputs import write_samples
+
+    return write_samples(jobs, folder / "samples.csv", settings["count"], settings["seed"], settings["given"])
+
+
+if __name__ == "__main__":
+    run_stage(__file__, lambda stage: run_job(stage, job))

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import iwae
+from tests.helpers import table
+from tests.tables.conftest import orders, with_gaps
+
+pytestmark = pytest.mark.xdist_group("tables")
+
+
+def test_scikit_learns_checks():
+    results = check_estimator(iwae.TableModel(epochs=2), on_fail=None)
+    assert len(results) > 30 and [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+def test_in_a_pipeline_on_an_array():
+    values = table(80)
+    values[::7, 1] = np.nan
+    pipeline = make_pipeline(iwae.TableModel(epochs=2), LinearRegression()).fit(values, values[:, 0])
+    assert pipeline.score(values, values[:, 0]) > 0.999
+    assert pipeline[0].transform(values).dtype == pipeline[0].sample(3).dtype == np.float32
+
+
+def test_the_types(fitted):
+    assert " ".join(fitted.types_.values()) == "id count positive real category binary ordinal time time text constant"
+
+
+def test_gaps_are_filled_well_and_all_else_is_kept(fitted, gappy, whole):
+    filled, gaps = fitted.transform(gappy), gappy.isna()
+    pd.testing.assert_frame_equal(filled.mask(gaps), gappy)
+    assert filled.columns[filled.isna().any()].tolist() == ["note"]
+    told = gaps["price"] & ~gaps["items"]
+    assert (filled["price"] - whole["price"])[told].std() < 7 < 50 < whole["price"].std()
+    assert (filled["by_sea"] == whole["by_sea"])[~gaps["region"]].all()
+    assert (filled["sent"] > filled["placed"]).all()
+    assert (filled["placed"] - whole["placed"])[~gaps["sent"]].abs().max() < pd.Timedelta("1h")
+
+
+def test_intervals_and_draws_cover_new_rows(fitted):
+    truth = orders(1500, seed=5)
+    shown, numbers = with_gaps(truth), ["items", "price", "change"]
+    low, high = fitted.intervals(shown, level=0.8)
+    inside = ((low[numbers] <= truth[numbers]) & (truth[numbers] <= high[numbers])).to_numpy(bool)
+    assert inside[shown[numbers].isna()].mean() == pytest.approx(0.8, abs=0.1)
+    assert inside[shown[numbers].notna()].all() and "region" not in low
+    first, second = fitted.draws(shown, 2)
+    pd.testing.assert_frame_equal(first.mask(shown.isna()), shown)
+    assert (first["change"] - second["change"])[shown["change"].isna()].std() == pytest.approx(2**0.5, rel=0.25)
+
+
+def test_odd_rows_are_found_with_their_cells(fitted):
+    rows = orders(200, seed=6).reset_index(drop=True)
+    rows.loc[3, "price"] += 150
+    rows.loc[7, "region"] = "moon"
+    rows.loc[9, "change"] = -1e30
+    found = fitted.explain(rows)
+    assert set(found["score"].nlargest(5).index) > {3, 7, 9} and np.isfinite(found["score"]).all()
+    assert "price: " in found["odd_cells"][3] and found["odd_cells"][7].startswith("region: new, expected")
+    np.testing.assert_allclose(fitted.score_samples(rows[::-1][:50]), -found["score"][::-1][:50], rtol=1e-4)
+
+
+def test_a_score_does_not_depend_on_the_number_of_cells(fitted):
+    rows = orders(600, seed=7)
+    scores = [-fitted.score_samples(with_gaps(rows, share)) for share in (0, 0.25, 0.5)]
+    assert np.ptp([np.median(each) for each in scores]) < 0.3
+    assert all(0.03 < (each > np.quantile(scores, 0.9)).mean() < 0.2 for each in scores)
+
+
+def test_samples_are_valid_and_keep_the_ties(fitted, gappy):
+    rows = fitted.sample(500)
+    assert rows.dtypes.astype(str).to_dict() == gappy.dtypes.astype(str).to_dict()
+    assert (rows["items"] >= 0).all() and (rows["sent"] > rows["placed"]).all() and rows["note"].isna().all()
+    assert (rows["by_sea"] == (rows["region"] == "west")).mean() > 0.95 and rows["price"].corr(rows["items"]) > 0.9
+    assert fitted.nearness_["copies_share"] == 0 < fitted.nearness_["nearest_distance"]
+    given = fitted.sample(200, given={"Region": "west", "items": 18})
+    assert set(given["region"]) == {"west"} and given["by_sea"].mean() > 0.95
+    assert given["price"].median() == pytest.approx(390, abs=20)
+    with pytest.raises(iwae.IwaeError, match="Did you mean west"):
+        fitted.sample(1, given={"region": "wets"})
