@@ -126,7 +126,7 @@ def test_yaml_is_read_as_dvc_writes_it(tmp_path):
 
 def test_the_cheap_stages_do_not_import_pytorch():
     code = "import sys, stages.plan, stages.ais, stages.bdmc, stages.gap, stages.units_curve, stages.impute"
-        "; stages.plan.make_plans({})"
+    code += "; stages.plan.make_plans({})"
     result = subprocess.run(
         [sys.executable, "-c", code + "; print('torch' in sys.modules)"], capture_output=True, text=True
     )

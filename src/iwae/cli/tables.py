@@ -80,7 +80,7 @@ def sample_rows(
     if wrong := [pair for pair in given if "=" not in pair]:
         raise IwaeError(f"--given takes COLUMN=VALUE, not {wrong[0]!r}.")
     if run is None or data is not None:
-        jobs, _ = open_jobs(data or source, run and source, [out], save_model, {}, read, seed, device)
+        jobs, _ = open_jobs(data or source, source if run else None, [out], save_model, {}, read, seed, device)
     else:
         outputs.check_output(out, SUFFIXES, source)
         outputs.check_not_training_data(out, run.model.schema)

@@ -39,4 +39,4 @@ class Schema:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
         table = stored.get("table") and tuple(map(Column.from_json, stored["table"]))
-        return cls(**with_tuples(stored) | {"table": table})
+        return cls(**with_tuples(stored | {"table": table}))

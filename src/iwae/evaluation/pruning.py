@@ -34,7 +34,9 @@ def prune(model: Model, activity: Activity, threshold: float = ACTIVE_FROM) -> M
                 f"A threshold of {threshold:g} would remove every unit of layer {layer}, whose activities are: "
                 f"{shown}. Lower the threshold (prune.threshold) below the first of these, or train for longer."
             )
-    return keep_units(model, [variances >= min(threshold, variances.max()) for variances in activity], activity.means)
+    return keep_units(
+        model, [variances >= variances.max().clamp(max=threshold) for variances in activity], activity.means
+    )
 
 
 def keep_units(model: Model, masks: Sequence[Tensor], means: Sequence[Tensor]) -> Model:

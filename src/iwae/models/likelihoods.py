@@ -174,7 +174,7 @@ class Gaussian(Standardised, name="gaussian"):
 class Discretised(BaseLikelihood, name="discretised"):
     """A logistic distribution cut into 256 levels. The two end levels take the tails."""
 
-    heads = ("mean", "log_scale")
+    heads: ClassVar[tuple[str, ...]] = ("mean", "log_scale")
     shades = 0, 255
     CENTRE, SPREAD = 127.5, 64.0
 

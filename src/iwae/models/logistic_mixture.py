@@ -49,7 +49,7 @@ class LogisticMixture(Discretised, name="logistic_mixture"):
         mean, log_scale, coupling = (
             part.take_along_dim(which.unsqueeze(3), 2).squeeze(2) for part in (*parts, coupling)
         )
-        drawn, shift = [], 0.0
+        drawn, shift = list[Tensor](), mean.new_zeros(())
         for channel in range(self.channels):
             if drawn:
                 shift = coupling[:, :, channel - 1] * (

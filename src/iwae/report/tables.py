@@ -21,7 +21,7 @@ MOST_PANELS, MOST_NAMED_ROWS = 24, 40
 def marginals(columns: Sequence[Column], real: Tensor, drawn: Tensor) -> Figure:
     figure = Figure(figsize=(9.6, 1.7 * math.ceil(min(len(columns), MOST_PANELS) / 4)), layout="constrained")
     for position, column in enumerate(columns[:MOST_PANELS]):
-        axes = figure.add_subplot(math.ceil(min(len(columns), MOST_PANELS) / 4), 4, position + 1)
+        axes: Any = figure.add_subplot(math.ceil(min(len(columns), MOST_PANELS) / 4), 4, position + 1)
         both = [rows[:, position][~rows[:, position].isnan()].double().numpy() for rows in (real, drawn)]
         both, bins = _as_ranks(axes, column, both) if column.levels else _as_numbers(axes, column, both)
         styles = {"color": GREY, "alpha": 0.55}, {"color": ORANGE, "histtype": "step", "lw": 1.5}

@@ -39,7 +39,8 @@ class Jobs:
     def trained_on(
         cls, source: Any, seed: int = 0, device: str = "cpu", epochs: int | None = None, **options: Any
     ) -> "Jobs":
-        data = load_dataset(source, **options | {"likelihood": "mixed", "validation_fraction": 0, "test_fraction": 0})
+        options |= {"likelihood": "mixed", "validation_fraction": 0, "test_fraction": 0}
+        data = load_dataset(source, **options)
         _check_tabular(data.schema)
         run, filler = train_on(data, seed, device, epochs)
         run.table_state = filler.state
@@ -97,7 +98,7 @@ class Jobs:
         """`score`, and `odd_cells`, which says what the oddest cells hold and what was expected there."""
         scores, excess, expected = self.scorer.score(x)
         columns, notes = self.filler.columns, np.full(len(x), "", object)
-        actual, expected = (from_model(rows.nan_to_num(0.0), columns, valid=rows is not x) for rows in (x, expected))
+        actual, usual = (from_model(rows.nan_to_num(0.0), columns, valid=rows is not x) for rows in (x, expected))
         oddest = excess.nan_to_num(0.0).topk(min(MOST_ODD_CELLS, x.shape[1]))
         for rank, position in itertools.product(range(oddest.values.shape[1]), range(len(columns))):
             rows = ((oddest.indices[:, rank] == position) & (oddest.values[:, rank] > ODD_NATS)).nonzero()[:, 0].numpy()
@@ -105,7 +106,7 @@ class Jobs:
             held = frames.as_cells(
                 actual[position][rows], replace(column, levels=column.levels and (*column.levels, "new"))
             )
-            for row, was, wanted in zip(rows, held, frames.as_cells(expected[position][rows], column), strict=True):
+            for row, was, wanted in zip(rows, held, frames.as_cells(usual[position][rows], column), strict=True):
                 notes[row] += "; " * bool(notes[row]) + f"{column.name}: {was}, expected {wanted}"
         return {"score": scores.numpy(), "odd_cells": notes}
 
@@ -114,8 +115,8 @@ class Jobs:
     ) -> tuple[list[np.ndarray], dict[str, float]]:
         """The modelled columns' values and, where the training rows are at hand, how near those come to them."""
         table = self._given(given) if given else None
-        x = sampling.new_rows(self.model, check_count("count", count), seed, table and table.x)
-        known = table and [values.repeat(count) for values in table.values]
+        x = sampling.new_rows(self.model, check_count("count", count), seed, table.x if table else None)
+        known = [values.repeat(count) for values in table.values] if table else None
         nearness = sampling.nearness(self.scorer, self.run.table_state["rows"], x) if self.run.table_state else {}
         return from_model(x, [column for column in self.columns if column.modelled], known), nearness
 
