@@ -58,7 +58,7 @@ def test_odd_rows_are_found_with_their_cells(fitted):
     rows.loc[7, "region"] = "moon"
     rows.loc[9, "change"] = -1e30
     found = fitted.explain(rows)
-    assert set(found["score"].nlargest(5).index) > {3, 7, 9} and np.isfinite(found["score"]).all()
+    assert set(found["score"].nlargest(3).index) == {3, 7, 9} and np.isfinite(found["score"]).all()
     assert "price: " in found["odd_cells"][3] and found["odd_cells"][7].startswith("region: new, expected")
     np.testing.assert_allclose(fitted.score_samples(rows[::-1][:50]), -found["score"][::-1][:50], rtol=1e-4)
 

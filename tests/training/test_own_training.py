@@ -192,7 +192,7 @@ def test_an_override_that_nothing_would_call_is_refused(digits):
 def test_a_run_that_learned_nothing_says_so(rows, said):
     iwae.fit(small_mlp(rows), rows, epochs=1)
     assert any("no better than independent columns" in message for message in said)
-    iwae.fit(small_mlp(rows), rows, epochs=60, kl_weight=50, optimizer="adam", lr=0.01, batch_size=41)
+    iwae.fit(small_mlp(rows), rows, epochs=150, kl_weight=500, optimizer="adam", lr=0.01, scheduler="cosine")
     assert "has collapsed" in said[-2]
     said.clear()
     data = iwae.load_dataset(table())

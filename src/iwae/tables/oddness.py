@@ -14,6 +14,7 @@ from iwae.tables import inference
 from iwae.tables.filling import Filler
 
 MOST_PASSES, NEAREST, REFERENCE_ROWS = 16, 3, 800
+UNSEEN_DISTANCE = 10.0  # of a class that training never saw
 BANDWIDTH = 0.06  # in the share of cells that are present
 
 
@@ -63,6 +64,8 @@ class Scorer:
             vectors = self.space.vectors(part).double() / self.unit
             present, own = vectors.isfinite().double(), vectors.nan_to_num(0.0)
             squares = torch.cat([present, -2 * own], 1) @ known + own.square().sum(1, keepdim=True)
+            unseen = part[:, self.space.classes] == torch.tensor(self.space.levels)
+            squares += UNSEEN_DISTANCE**2 * unseen.sum(1, keepdim=True)
             nearest = squares.topk(min(count + 1, len(self.known)), largest=False).values.clamp(min=0)
             nearest = nearest[:, 1:].where((nearest[:, :1] < 1e-9) & skip_itself, nearest[:, :-1])
             return (nearest / (~part.isnan()).sum(1, keepdim=True).clamp(min=1)).sqrt()

@@ -95,6 +95,8 @@ def _typed(table: Table) -> pd.DataFrame:
     for own, column, values in zip(table.cells, table.columns, table.values, strict=True):
         if not column.levels and column.kind != "time" and column.pattern == "{}" and not own.is_numeric:
             cells[own.column] = values
+        elif tuple(map(str.lower, column.levels)) == ("false", "true"):
+            cells[own.column] = pd.array(values).astype("boolean")
     return cells.set_axis(sheet.names or cells.columns, axis=1)
 
 
