@@ -80,6 +80,7 @@ evaluate:
 prune:
   threshold: 0.01
 table:              # when data.path is a table
+  jobs: null        # impute, score and sample; by default on, but for over 100 plain numbers
   level: 0.9        # of the intervals
   draws: 0          # filled tables for multiple imputation
   samples: 1000     # new rows

@@ -1,11 +1,14 @@
-"""Your own networks go in this folder. Try these with:
+"""Your own code goes in this folder. Try these with:
 
     dvc exp run -S network.encoder=example:Encoder -S network.decoder=example:Decoder
 
-A constructor receives those of `features`, `image_shape`, `latent` and `heads` that it names.
+A constructor receives those of `data`, `features`, `image_shape`, `latent` and `heads` that it names.
 """
 
+import torch
 from torch import Tensor, nn
+
+import iwae
 
 
 class Encoder(nn.Module):
@@ -26,3 +29,22 @@ class Decoder(nn.Module):
 
     def forward(self, h: Tensor) -> tuple[Tensor, ...]:
         return self.body(h).chunk(self.heads, dim=1)
+
+
+class Prior(nn.Module):
+    """-S prior=example:Prior"""
+
+    def __init__(self, latent: int) -> None:
+        super().__init__()
+        self.log_scale = nn.Parameter(torch.zeros(latent))
+
+    def forward(self) -> torch.distributions.Distribution:
+        return torch.distributions.Laplace(0.0, self.log_scale.exp())
+
+    def keep_units(self, keep: Tensor, mean: Tensor) -> None:
+        self.log_scale = nn.Parameter(self.log_scale[keep].detach())
+
+
+def loss(trace: iwae.Trace) -> Tensor:
+    """-S objective=example:loss"""
+    return -trace.log_weights.mean()

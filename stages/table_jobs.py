@@ -26,5 +26,7 @@ def run_job(stage: Stage, job: Callable[["Jobs", "Data", Path, Settings], dict[s
         return job(Jobs.for_splits(trained, data), data, folder, settings)
 
     if not plan(stage.name):
-        write_text(folder / "off.txt", "This stage runs when data.path is a table.\n")  # DVC warns of an empty folder
+        write_text(
+            folder / "off.txt", "This stage runs when data.path is a table. See table.jobs in params.yaml.\n"
+        )  # DVC warns of an empty folder
     run_if_on(stage, run)

@@ -26,7 +26,7 @@ def files(command):
     os.link("rows.csv", "link.csv")
     command(*TRAIN, "--data", "rows.csv")
     command(*TRAIN, "--data", "parts", "--out", "split")
-    return lambda: {path: path.read_bytes() for path in Path().rglob("*.*")}
+    return lambda: {path: path.read_bytes() for path in Path().rglob("[!.]*.*")}
 
 
 @pytest.mark.parametrize(

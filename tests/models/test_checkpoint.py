@@ -2,6 +2,7 @@ import errno
 import json
 import os
 
+import pandas as pd
 import pytest
 import torch
 
@@ -10,6 +11,7 @@ from iwae.base import tensorfile
 from iwae.data.datafile import load_data
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.estimate import Estimate
+from iwae.tables.jobs import Jobs
 from tests.helpers import FIXTURES, linear_gaussian, same_weights, saved_bytes, small_mlp
 
 
@@ -90,3 +92,17 @@ def test_results_of_format_1_open():
     expected = json.loads((folder / "expected.json").read_text())
     assert Estimate.load(folder / "estimate.safetensors").mean == pytest.approx(expected["run"]["bound"])
     assert Activity.load(folder / "activity.safetensors").active() == expected["active"]
+
+
+def test_checkpoints_of_format_2_open():
+    folder = FIXTURES / "format2"
+    expected, ladder = (
+        json.loads((folder / "expected.json").read_text()),
+        iwae.load(folder / "ladder.safetensors").model,
+    )
+    assert iwae.log_likelihood(ladder, torch.arange(64)[None] * 4, 10).mean == pytest.approx(
+        expected["ladder"], rel=1e-4
+    )
+    jobs = Jobs(iwae.load(folder / "table.safetensors"))
+    table = jobs.read(pd.DataFrame({"size": [None], "kind": ["b"], "day": ["2024-02-01"]}))
+    assert jobs.filled(table)[0] == pytest.approx(expected["filled"], abs=0.011)

@@ -81,3 +81,22 @@ def test_samples_are_valid_and_keep_the_ties(fitted, gappy):
     assert given["price"].median() == pytest.approx(390, abs=20)
     with pytest.raises(iwae.IwaeError, match="Did you mean west"):
         fitted.sample(1, given={"region": "wets"})
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"a": [0.1, None, 0.7, -2.5, 0.3, 0.9]},
+        {"a": ["x", None, "y", "z", "x", "y"], "b": [True, False] * 3},
+        {"a": [1e20, None, 3e20, -2e20, 0, 5e19], "empty": [None] * 6, "same": 7, "big": 10**15 + np.arange(6) ** 2},
+        {"when": pd.date_range("2024-01-13", periods=6, freq="5h", tz="Europe/Berlin").where(np.arange(6) != 1)},
+        {"day": pd.Series(pd.date_range("2024-01-13", periods=6).date).mask(np.arange(6) == 1)},
+    ],
+    ids=lambda columns: "-".join(columns),
+)
+def test_the_smallest_and_strangest_tables(columns):
+    model = iwae.TableModel(epochs=2).fit(frame := pd.DataFrame(columns))
+    for result in (model.transform(frame), model.draws(frame, 1)[0], model.sample(6)):
+        assert result.dtypes.equals(frame.dtypes) and type(result.iloc[1, 0]) is type(frame.iloc[0, 0])
+        assert result.iloc[:, 0].notna().all()
+    assert np.isfinite(model.score_samples(frame)).all()

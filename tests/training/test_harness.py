@@ -121,7 +121,7 @@ def test_tensorboard(digits, tmp_path, monkeypatch):
     assert events.Scalars("epoch/validation_nll")[-1].value == pytest.approx(run.history[-1]["validation_nll"])
     assert events.Tags()["images"] == ["volume/channel_0", "volume/channel_1"]
     folder.clear()
-    assert [path.name for path in tmp_path.iterdir()] == [".lock"]
+    assert not list(tmp_path.iterdir())
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     with pytest.raises(iwae.IwaeError, match="pip install tensorboard"):
         iwae.TensorBoard(tmp_path)

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import iwae
+from iwae.models.baseline import independent_nll
 from iwae.training.feeds import Loading, make_feed
 from iwae.training.recipes import resolve_settings
 from iwae.training.surrogate import surrogate
@@ -198,3 +199,13 @@ def test_a_run_that_learned_nothing_says_so(rows, said):
     data = iwae.load_dataset(table())
     iwae.fit(small_mlp(data), data, epochs=40, optimizer="adam", lr=0.01)
     assert not any("Train for longer" in message for message in said)
+
+
+@pytest.mark.parametrize("form", ["grey", "two levels", "bits"])
+def test_black_drawings_on_white_train_well(mnist, said, form):
+    grey = 255 - mnist.train.values[:500].reshape(-1, 28, 28)
+    data = iwae.load_dataset({"grey": grey, "two levels": (grey > 127).byte() * 255, "bits": grey > 127}[form])
+    row = iwae.fit(model := iwae.mlp(data, latent=10, hidden=[64]), data, epochs=22).history[-1]
+    assert (
+        row["active_units_1"] >= 5 and row["validation_nll"] < independent_nll(model, data.train, data.validation) - 30
+    )

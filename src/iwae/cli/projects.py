@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from iwae.base.errors import IwaeError
+from iwae.base.files import check_writable
 
 
 def init(
@@ -52,4 +53,6 @@ def sweep(
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     options = dict(option.split("=", 1) for option in sbatch or ())
     executor = Slurm(jobs or 256, minutes, options) if slurm else Local(jobs or max(1, cores // threads))
-    run_sweep(grid, parse_axes(axes or ()), executor, threads, out or Path("sweeps", grid or "sweep"), dry_run)
+    out = out or Path("sweeps", grid or "sweep")
+    check_writable(f"{out}.csv")
+    run_sweep(grid, parse_axes(axes or ()), executor, threads, out, dry_run)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from iwae.data.columns import Column, with_tuples
 
 Binarisation = Literal["dynamic", "fixed", "none"]
-MOST_PLACES = 4000
+MOST_PLACES, MOST_PLAIN_COLUMNS = 4000, 100
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Schema:
         """Whether a table's jobs apply: the examples are rows, and few enough columns and levels to relate them all."""
         places = sum(len(column.levels) or 1 for column in self.modelled) or self.features
         return self.image_shape is None and self.binarisation != "dynamic" and 0 < (places or 0) <= MOST_PLACES
+
+    @property
+    def jobs_by_default(self) -> bool:
+        """Hundreds of plain numbers are a spectrum or pixels, for which they take long and say little."""
+        return self.tabular and (self.table is not None or (self.features or 0) <= MOST_PLAIN_COLUMNS)
 
     @property
     def modelled(self) -> list[Column]:

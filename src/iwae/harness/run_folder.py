@@ -54,9 +54,12 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other runs out. The operating system holds the lock, so it ends with the process, however that ends."""
+        if not self.save or self._lock.is_locked:
+            yield
+            return
+        new = not self.path.exists()
         try:
-            if self.save:
-                self._lock.acquire()
+            self._lock.acquire()
         except Timeout:
             raise IwaeError(f"Another run is training in {self.path}. Wait for it, or choose another folder.") from None
         except OSError as error:
@@ -64,6 +67,10 @@ class RunFolder:
         try:
             yield
         finally:
+            with suppress(OSError):
+                (self.path / LOCK).unlink()
+                if new:
+                    self.path.rmdir()  # if the run was refused, and so wrote nothing
             self._lock.release()
 
     def owns(self, path: PathLike) -> bool:
@@ -122,7 +129,10 @@ class KeepInFolder(Resume):
         stored = read_tensors(self.path, "checkpoint")[0]
         was = stored["settings"]
         changes = [f"{name} was {label(was.get(name))}" for name, now in run.settings.items() if was.get(name) != now]
-        if stored["architecture"] != run.model.architecture:
+        design = run.model.architecture
+        if stored["architecture"] != (
+            design if stored["format"] > 1 else {key: design.get(key) for key in stored["architecture"]}
+        ):
             changes.append("the networks were different")
         if (
             stored["hook_state"].get("data") != self.data_hash

@@ -5,7 +5,7 @@ from typing import Any
 
 from iwae.base import streams
 from iwae.base.errors import DivergedError, IwaeError
-from iwae.base.files import PathLike
+from iwae.base.files import PathLike, check_writable
 from iwae.base.progress import log
 from iwae.models import checkpoint
 from iwae.models.run import Run
@@ -65,6 +65,9 @@ class Save(Periodic):
 
     def __init__(self, path: PathLike, *, every: int | None = None) -> None:
         self.path, self.every = str(path), every
+
+    def before_training(self, run: Run) -> None:
+        check_writable(self.path)
 
     def act(self, run: Run) -> None:
         checkpoint.save(run, self.path.replace("{epoch}", str(run.epoch)).replace("{step}", str(run.step)))

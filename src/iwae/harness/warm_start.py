@@ -14,9 +14,10 @@ from iwae.base.tensorfile import read_tensors, section
 from iwae.data.readers.columns import find_columns
 from iwae.data.schema import Schema
 from iwae.models.checkpoint import design_differences
+from iwae.models.likelihoods import OPTIONAL_STATISTICS
 from iwae.models.model import Model
 
-CENTRE = "likelihood.centre"
+OPTIONAL = [f"likelihood.{name}" for name in OPTIONAL_STATISTICS]
 
 
 class WarmStart(NamedTuple):
@@ -32,8 +33,8 @@ def warm_start(model: nn.Module, path: PathLike, *, strict: bool = True) -> Warm
         stored = {name.removeprefix("module."): tensor for name, tensor in stored.items()}
     if isinstance(model, Model):
         stored = _for_the_same_data(stored, header, model, path, strict) if header else stored
-        own.pop(CENTRE, None)  # the weights' own takes its place, if they have one
-    centre = {CENTRE: stored.pop(CENTRE)} if isinstance(model, Model) and CENTRE in stored else {}
+        own = {name: tensor for name, tensor in own.items() if name not in OPTIONAL}  # the file's take their place
+    statistics = {name: stored.pop(name) for name in OPTIONAL if name in stored and isinstance(model, Model)}
     skipped = {name: "not in the file" for name in own if name not in stored}
     for name, tensor in stored.items():
         if name not in own:
@@ -45,8 +46,8 @@ def warm_start(model: nn.Module, path: PathLike, *, strict: bool = True) -> Warm
     if not matching or (skipped and strict):
         fix = "Pass strict=False to load the rest." if matching else "No weight matches; check the file and the model."
         raise IwaeError(f"{path} does not match the model:{listing}\n{fix}")
-    if isinstance(model, Model) and all(_fits(tensor, model) for tensor in centre.values()):
-        model.likelihood.take_statistics(centre, model.like)
+    if isinstance(model, Model) and all(_fits(tensor, model) for tensor in statistics.values()):
+        model.likelihood.take_statistics(statistics, model.like)
     model.load_state_dict(matching, strict=False)
     when = "" if epoch is None else f", saved at epoch {epoch}"
     log.info(f"Loaded {len(matching)} tensors from {path}{when}." + (f" Skipped:{listing}" if skipped else ""))
@@ -83,8 +84,8 @@ def _reordered(stored: dict[str, Tensor], order: list[int], model: Model, column
     return stored | {name: stored[name].index_select(axis, torch.tensor(order)) for name, axis in fitting.items()}
 
 
-def _fits(centre: Tensor, model: Model) -> bool:
-    return centre.numel() in (1, model.schema.features)
+def _fits(statistic: Tensor, model: Model) -> bool:
+    return statistic.numel() in (1, model.schema.features)
 
 
 def _read_weights(path: Path) -> tuple[dict[str, Tensor], int | None, dict[str, Any]]:

@@ -134,6 +134,8 @@ def custom(
     model.architecture |= _densities(prior, posterior)
     with streams.borrowed_globals(streams.stream(0, "initial weights")):
         _add_densities(model, data)
+    if named or posterior != "normal":
+        model.try_out(data.train)
     return model
 
 
@@ -255,6 +257,7 @@ def _fresh(design: Design, data: Data, seed: int, prior: Any, posterior: str) ->
     model.start_output_at(model.likelihood.start(data.train))
     if prior is not None and not isinstance(prior, str):
         model.prior = prior
+        model.try_out(data.train)
     return model
 
 

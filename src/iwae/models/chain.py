@@ -20,9 +20,7 @@ NOT_CONSULTED = ("log_prior", "log_joint", "log_conditional", "log_posterior", "
 class Chain(Model):
     def __init__(self, data: Data, encoders: Sequence[nn.Module], decoders: Sequence[nn.Module]) -> None:
         super().__init__(data)
-        likelihood = self._modules.pop("likelihood")  # after the networks, so that `like` is one of their weights
         self.encoders, self.decoders = nn.ModuleList(encoders), nn.ModuleList(decoders)
-        self.add_module("likelihood", likelihood)
         self.prior: Any = None
         self.flows: nn.ModuleList | None = None
 

@@ -79,7 +79,6 @@ class Ladder(Model):
 
     def __init__(self, data: Data, image_shape: Sequence[int], latent: Sequence[int], channels: int) -> None:
         super().__init__(data)
-        likelihood = self._modules.pop("likelihood")
         self.image_shape, self.patch = tuple(image_shape), 4 if min(image_shape[1:]) >= 16 else 2
         self.grid = [math.ceil(side / self.patch) for side in image_shape[1:]]
         narrow, places = max(2, NARROW_VALUES // math.prod(self.grid)), math.prod(self.grid)
@@ -93,7 +92,6 @@ class Ladder(Model):
             *(nn.Unflatten(1, (narrow, *self.grid)), _conv(narrow, channels, 1)),
         )
         self.groups = nn.ModuleList(Group(channels, units) for units in latent[:-1])
-        self.add_module("likelihood", likelihood)
         planes = sum(self.likelihood.widths) // math.prod(image_shape[1:])
         self.out = self._output_layers(channels, planes)
         self.offset = nn.Parameter(torch.zeros(self.likelihood.widths[0]))

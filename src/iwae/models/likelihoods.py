@@ -23,6 +23,7 @@ Outputs = Sequence[Tensor]
 """One [batch, k, *shape of x] tensor for each of the likelihood's heads."""
 
 CELLS_AT_ONCE = 2**20
+OPTIONAL_STATISTICS = ("centre", "drawing_scale")
 
 
 class BaseLikelihood(nn.Module):
@@ -43,7 +44,8 @@ class BaseLikelihood(nn.Module):
         """Features are None for data that are not held in memory, from which no statistics are taken."""
         self.inputs = schema.features or 0  # of the encoder
         self.widths = [self.inputs] * len(self.heads)  # of the heads
-        self.register_buffer("centre", None)
+        for name in OPTIONAL_STATISTICS:
+            self.register_buffer(name, None)
 
     def adapt(self, train: Split) -> None:
         """Takes statistics from the training rows."""
@@ -56,9 +58,10 @@ class BaseLikelihood(nn.Module):
         return torch.zeros(self.widths[0])
 
     def take_statistics(self, stored: Mapping[str, Tensor], like: Tensor) -> None:
-        """Before stored weights are loaded: their encoder saw its inputs centred as they say, or not at all."""
-        centre = stored.get("likelihood.centre")
-        self.centre = None if centre is None else centre.to(like, copy=True)
+        """Before stored weights are loaded: they were trained with these statistics, or without."""
+        for name in OPTIONAL_STATISTICS:
+            value = stored.get(f"likelihood.{name}")
+            setattr(self, name, None if value is None else value.to(like, copy=True))
 
     def deviations(self, x: Tensor) -> Tensor:
         """How far each cell lies from its column's mean, in standard deviations, where those are known."""
@@ -177,11 +180,16 @@ class Discretised(BaseLikelihood, name="discretised"):
     heads: ClassVar[tuple[str, ...]] = ("mean", "log_scale")
     shades = 0, 255
     CENTRE, SPREAD = 127.5, 64.0
+    drawing_scale: Tensor | None
 
     def centre_on(self, train: Split) -> None:
-        self.centre = column_moments(train.values)[0].float()
+        self.centre, some = column_moments(train.values)[0].float(), train.values[:1000]
+        if ((some == 0) | (some == 255)).float().mean() > 0.6:
+            self.drawing_scale = torch.tensor(200.0)
 
     def start(self, train: Split) -> Tensor:
+        if self.drawing_scale is not None:
+            return (column_moments(train.values)[0] / 255).logit(eps=0.001).float()
         return ((column_moments(train.values)[0] - self.CENTRE) / self.SPREAD).float()
 
     def encoder_input(self, x: Tensor) -> Tensor:
@@ -191,6 +199,10 @@ class Discretised(BaseLikelihood, name="discretised"):
 
     def _location_and_scale(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
         """In levels. Outputs of zero give mid-grey with a scale of 16."""
+        if self.drawing_scale is not None:
+            # Nearly all of a drawing is in the two tails. In units of a wide scale, the location is their logit.
+            scale = self.drawing_scale * outputs[1].exp() + 0.02
+            return self.CENTRE + (self.SPREAD + scale) * outputs[0], scale
         return self.CENTRE + self.SPREAD * outputs[0], 16 * outputs[1].exp() + 0.02
 
     def cell_log_prob(self, outputs: Outputs, x: Tensor) -> Tensor:

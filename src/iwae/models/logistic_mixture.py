@@ -22,6 +22,10 @@ class LogisticMixture(Discretised, name="logistic_mixture"):
         # A component's first plane of `shares` is its logit, and the others are the channels' couplings.
         self.widths = [COMPONENTS * self.inputs] * 3
 
+    def centre_on(self, train: Split) -> None:
+        super().centre_on(train)
+        self.drawing_scale = None  # a mixture has components for the two ends
+
     def start(self, train: Split) -> Tensor:
         return (super().start(train) + torch.linspace(-0.3, 0.3, COMPONENTS)[:, None]).flatten()
 

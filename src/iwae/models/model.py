@@ -159,20 +159,21 @@ class Model(nn.Module):
             parts = [self.trace(b.x, at_mean, 1, context).latents for b, context in self.batches(x, 500, seed)]
         return [torch.cat(layer).squeeze(1) for layer in zip(*parts, strict=True)]
 
-    def measure(self) -> None:
-        """Once: runs a batch to learn the latents' shapes, which also finds mismatched networks before training."""
-        source, self._unmeasured = self._unmeasured, None
-        if source is None:
-            return
+    def try_out(self, source: Any) -> Trace:
+        """On a few examples, so that mismatched parts are found before training."""
         self.likelihood.to(self.like)
         with self.evaluating(), streams.borrowed_globals(0):
             batch, context = next(self.batches(source, 3, seed=0))
             try:
-                trace = self.infer(batch.x, streams.KeyedNoise(0, batch.examples, range(2)), 2, context)
+                return self.infer(batch.x, streams.KeyedNoise(0, batch.examples, range(2)), 2, context)
             except (RuntimeError, TypeError, IwaeError) as error:
-                self._unmeasured = source
                 raise IwaeError(f"The networks fail on a batch of shape {list(batch.x.shape)}: {error}") from error
-        self.shapes = [tuple(h.shape[2:]) for h in trace.latents]
+
+    def measure(self) -> None:
+        """Learns the latents' shapes, once. A subclass's networks do not exist yet when this class is set up."""
+        if self._unmeasured is None:
+            return
+        self.shapes, self._unmeasured = [tuple(h.shape[2:]) for h in self.try_out(self._unmeasured).latents], None
         self.units = [list(range(shape[0])) if len(shape) == 1 else None for shape in self.shapes]
         self.architecture["latent"] = [None if units is None else len(units) for units in self.units]
 

@@ -69,7 +69,7 @@ def _knots(present: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
 
 def _interpolate(x: Tensor, inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The value at the nearest place within the knots, the slope there, and how far x lies beyond them."""
-    flat = x.reshape(-1, len(inputs)).T.contiguous()
+    flat = x.flatten(0, -2).T.contiguous()
     within = flat.clamp(inputs[:, :1], inputs[:, -1:])
     right = torch.searchsorted(inputs, within).clamp_(1, KNOTS - 1)
     start, end, low, high = (table.gather(1, index) for table in (inputs, outputs) for index in (right - 1, right))

@@ -61,6 +61,7 @@ class DiagnosticParameters(Checked):
 
 
 class TableParameters(Checked):
+    jobs: bool | None = None
     draws: Natural = 0
     level: Annotated[Positive, Field(lt=1)] = 0.9
     samples: Count = 1000

@@ -158,7 +158,11 @@ def _table_jobs(p: Parameters, scoring: Plan, seen: "Seen | None") -> dict[str, 
         "score": source,
         "sample": scoring | {"count": table.samples, "given": table.given},
     }
-    return {name: plan if seen and seen.is_one_table(Path(p.data.path)) else {} for name, plan in plans.items()}
+    possible = seen is not None and seen.is_one_table(Path(p.data.path))
+    if table.jobs and not possible:
+        raise IwaeError("table.jobs is true, but data.path is not one table. Leave it null, or name a table.")
+    on = table.jobs if table.jobs is not None else possible and seen is not None and seen.data.schema.jobs_by_default
+    return {name: plan if on else {} for name, plan in plans.items()}
 
 
 def _diagnostics(p: Parameters, scoring: Plan, evaluate: Plan) -> dict[str, Plan]:

@@ -37,7 +37,7 @@ class Findings:
 
     @cached_property
     def table(self) -> TableFindings | None:
-        return study_table(self.run, self.data, self.seed) if self.run.model.schema.tabular else None
+        return study_table(self.run, self.data, self.seed) if self.run.model.schema.jobs_by_default else None
 
 
 def draw_figures(findings: Findings) -> dict[str, bytes]:

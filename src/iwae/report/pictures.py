@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from iwae.data.readers.kinds import plain_column
 from iwae.data.splits import Split
 from iwae.models.chain import Chain
 from iwae.models.model import Model
@@ -26,6 +27,12 @@ def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
     if model.schema.image_shape is None:
         x = test[:500].observed(seed)
         pictures: dict[str, Any] = {"reconstructions": tables.reconstructions(model, x, reconstruct(model, x))}
+        names = model.schema.columns or [f"column {number + 1}" for number in range(x.shape[1])]
+        columns = [
+            plain_column(name, 0, cells.double().numpy())
+            for name, cells in zip(names[: tables.MOST_PANELS], x.T, strict=False)
+        ]
+        pictures["samples"] = tables.marginals(columns, x, model.sample(2000, seed=seed, mean=False).cpu())
         return pictures | {
             name: tables.weight_map(model, rows) for name, rows in outer_weights(model).items() if rows.ndim == 2
         }

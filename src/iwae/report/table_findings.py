@@ -12,7 +12,7 @@ from iwae.report import tables
 from iwae.tables import sampling
 from iwae.tables.jobs import Jobs
 
-SAMPLES, SCORED_ROWS, ODDEST = 3000, 5000, 10
+SAMPLES, SCORED_ROWS, ODDEST = 3000, 2000, 10
 
 
 @dataclass

@@ -44,6 +44,8 @@ def as_series(values: np.ndarray, column: Column, like: pd.Series, mark: str = "
         series = pd.Series(_times(values, column))
         if dtype.kind == "M":
             series = series.dt.tz_convert(getattr(dtype, "tz", None))
+        elif pd.api.types.infer_dtype(like) == "date":
+            series = series.dt.date
         elif dtype.kind != "m":
             series, dtype = series.dt.tz_convert(None), object if dtype.kind == "O" else "datetime64[us]"
     else:

@@ -14,6 +14,7 @@ from iwae.tables import inference
 from iwae.tables.filling import Filler
 
 MOST_PASSES, NEAREST, REFERENCE_ROWS = 16, 3, 800
+SAMPLES = 8  # for a model that does not guess
 UNSEEN_DISTANCE = 10.0  # of a class that training never saw
 BANDWIDTH = 0.06  # in the share of cells that are present
 
@@ -26,7 +27,7 @@ class Oddness(NamedTuple):
 
 class Scorer:
     def __init__(self, filler: Filler) -> None:
-        self.model, self.space, self.samples, rows = filler.model, filler.space, filler.samples, filler.state["rows"]
+        self.model, self.space, rows = filler.model, filler.space, filler.state["rows"]
         filled = filler.state["filled"].double()
         # A change of class counts as much as a change of one standard deviation, and more for a rare class.
         self.unit = filled.std(0, correction=0).clamp(min=0.03) * torch.where(
@@ -84,11 +85,11 @@ class Scorer:
 
         def each_cell(part: Tensor) -> Tensor:
             copies, masks = part.repeat_interleave(passes, 0), hidden.repeat(len(part), 1)
-            found = torch.stack(inference.predict_hidden(self.model, self.space, copies, masks, self.samples), 1)
+            found = torch.stack(inference.predict_hidden(self.model, self.space, copies, masks, SAMPLES), 1)
             return found.where(masks.unsqueeze(1), 0).unflatten(0, (len(part), passes)).sum(1)
 
         log_probs, expected = inference.in_chunks(
-            each_cell, x, passes * inference.cost(self.model, self.samples), title
+            each_cell, x, passes * inference.cost(self.model, SAMPLES), title
         ).unbind(1)
         return (-log_probs).masked_fill(x.isnan(), torch.nan), expected
 

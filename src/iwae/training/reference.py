@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -112,9 +113,8 @@ class ReferenceBackend:
 
     def _loss(self, batch: Batch, rows: slice = slice(None)) -> tuple[Tensor, Tensor, Tensor | None]:
         run, part = self.run, batch if rows == slice(None) else batch[rows]
-        for norm in self.learning_norms:  # one row has no variance, so the running statistics stand in
-            norm.train(len(part) > 1 or part.x.ndim > 2)
-        return self.loss(part, run.epoch, run.step, None if run.carried is None else run.carried[rows])
+        with _unless_one_value(self.learning_norms if len(part) == 1 else set()):
+            return self.loss(part, run.epoch, run.step, None if run.carried is None else run.carried[rows])
 
     def _shared_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, int]:
         """DistributedDataParallel averages the gradients, and the sum is wanted."""
@@ -140,6 +140,22 @@ def _learning_norms(model: Model) -> set[nn.Module]:
         if {parameter.requires_grad for parameter in module.parameters()} == {False}:
             norms -= _norms(module)
     return norms
+
+
+@contextmanager
+def _unless_one_value(norms: set[nn.Module]) -> Iterator[None]:
+    """A single value for each channel has no variance, so the running statistics stand in for it."""
+
+    def choose(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        norm.train(inputs[0].numel() > inputs[0].shape[1])
+
+    handles = [norm.register_forward_pre_hook(choose) for norm in norms]
+    try:
+        yield
+    finally:
+        for norm, handle in zip(norms, handles, strict=True):
+            handle.remove()
+            norm.train()
 
 
 def _largest_value(batch: Batch) -> str:

@@ -175,7 +175,7 @@ def _header_above_words(rows: list[Record], width: int, options: DataOptions) ->
     full = [index for index, (_, cells) in enumerate(rows) if len(cells) == width and (width == 1 or any(cells[1:]))]
     names, below = rows[full[0]][1], [rows[index][1] for index in full[1:]]
     recurring = sum(any(cells[column] == name for cells in below) for column, name in enumerate(names))
-    return full[0] if options.header or recurring <= width / 4 else None
+    return full[0] if options.header or recurring <= width / 2 else None
 
 
 def _numbers_are_names(record: Record, values: list[Values], origin: str) -> bool:

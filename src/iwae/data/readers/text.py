@@ -7,6 +7,8 @@ import math
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
+from charset_normalizer import CharsetMatch, from_bytes
+
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log
 from iwae.data.readers import limits
@@ -21,17 +23,20 @@ ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp
 
 
 def find_encoding(path: Path) -> str:
-    from charset_normalizer import from_bytes
-
     with open_bytes(path) as file:
         content = file.read()
     if content.startswith(WORKBOOK_MARKS):
         raise IwaeError(f"{path} is not text: it may be a workbook. Save the table as CSV, or rename it .xlsx.")
-    # Its ranking is made for prose, and marks a table down for its symbols. What decodes as UTF-8 is UTF-8.
-    matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
-    best = min(
-        matches, key=lambda match: match.encoding not in ("ascii", "utf_8") or b"\0" in content[:99], default=None
-    )
+
+    def rank(match: CharsetMatch) -> tuple[bool, float, int]:
+        """The library's own order is made for prose. What decodes as UTF-8 is UTF-8, and a tie goes to the commoner."""
+        return (
+            match.encoding not in ENCODINGS[:2] or b"\0" in content[:99],
+            match.chaos,
+            ENCODINGS.index(match.encoding),
+        )
+
+    best = min(from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf), key=rank, default=None)
     if best is None:
         raise IwaeError(f"{path} is not text in a usual encoding. Save the table as CSV in UTF-8, or set encoding.")
     if not best.encoding.startswith(("ascii", "utf")):

@@ -1,4 +1,4 @@
-// The random streams of core/streams.py: each number is a hash of a key and a column.
+// The random streams of base/streams.py: each number is a hash of a key and a column.
 #pragma once
 
 #include "functions.h"

@@ -1,4 +1,4 @@
-// The coefficients of one example's samples. Mirrors training/objectives.py.
+// The coefficients of one example's samples. Mirrors objectives.py.
 #pragma once
 
 #include <algorithm>
