@@ -19,6 +19,7 @@ from ruamel.yaml import YAML
 import iwae
 from iwae.base.files import read_json, write_bytes, write_json
 from iwae.extras.machine import processor_name
+from iwae.kernels.common.choice import model_obstacle
 from iwae.models.run import Run
 from iwae.pipeline.sweeps.grid import parse_axes, with_overrides
 from iwae.pipeline.tools import DVC, environment, run
@@ -27,7 +28,7 @@ ROOT = Path(__file__).resolve().parents[1]
 STAGES = [f"s{number}" for number in range(1, 9)]
 TRAINING = [f"train@{stage}" for stage in STAGES]
 RESULTS = {"evaluate@test": "test", "activity": "units", "evaluate_pruned": "pruned", "evaluate@train": "train"}
-CURVE_SAMPLES = 50
+CURVE_SAMPLES, CURVE_SAMPLES_WITHOUT_KERNELS = 50, 5
 CURVE_ROWS = 60
 
 
@@ -122,8 +123,9 @@ class Reproduction:
 
     def _score(self, trained: Run) -> dict[str, Any]:
         data = iwae.load_dataset(self.state["parameters"].get("dataset", "mnist"))
-        nll = -iwae.log_likelihood(trained.model, data.test, CURVE_SAMPLES).mean
-        return {"epochs": trained.epoch, "test_nll": round(nll, 3), "samples": CURVE_SAMPLES}
+        samples = CURVE_SAMPLES_WITHOUT_KERNELS if model_obstacle(trained.model) else CURVE_SAMPLES
+        nll = -iwae.log_likelihood(trained.model, data.test, samples).mean
+        return {"epochs": trained.epoch, "test_nll": round(nll, 3), "samples": samples}
 
     def _write_record(self, latest: Run, curve: dict[str, Any]) -> None:
         state, history = self.state, latest.history

@@ -22,7 +22,6 @@ from iwae.training.settings import Settings
 
 UNITS = {"h": 3600, "m": 60, "s": 1}
 PART = r"(\d+(?:\.\d+)?)\s*(h|m|s)(?:ours?|rs?|in|ins|inutes?|ec|ecs|econds?)?\s*"
-TRIAL_SECONDS = 4.0
 
 
 def seconds_in(budget: Any) -> float:
@@ -39,7 +38,8 @@ def sized_to(
     """The same stages in the same proportions, with as many whole epochs as fit."""
     if count_examples(data.train) is None:
         raise IwaeError("A budget needs data of a known length. Give epochs instead.")
-    paces = {k: _pace(model, data, settings.with_at_most(k), backend, device) for k in {stage.k for stage in stages}}
+    trial = 4.0 if seconds < 1200 else 15.0
+    paces = {k: _pace(model, data, settings.with_at_most(k), backend, device, trial) for k in {s.k for s in stages}}
     factor = seconds / sum(stage.epochs * paces[stage.k] for stage in stages)
     ends = [int(factor * end + 0.3) for end in itertools.accumulate((stage.epochs for stage in stages), initial=0)]
     if not ends[-1]:
@@ -53,14 +53,14 @@ def sized_to(
     return sized
 
 
-def _pace(model: Model, data: Data, settings: Settings, backend: str, device: str) -> float:
+def _pace(model: Model, data: Data, settings: Settings, backend: str, device: str, trial: float) -> float:
     """Measured once and kept, because a schedule that changed with each timing could be neither resumed nor cached."""
     work = [model.architecture, model.count_parameters(), model.schema.likelihood, count_examples(data.train)]
-    work += [settings.stored() | {"seed": 0}, backend, device, torch.get_num_threads(), platform.node()]
+    work += [settings.stored() | {"seed": 0}, backend, device, torch.get_num_threads(), platform.node(), trial]
     path = (
         cache_folder() / "paces" / f"{hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:24]}.json"
     )
     if not path.exists():
         with silenced():
-            write_json(path, seconds_an_epoch(model, data, settings, backend, device, TRIAL_SECONDS))
+            write_json(path, seconds_an_epoch(model, data, settings, backend, device, trial))
     return read_json(path)

@@ -22,7 +22,7 @@ from iwae.training import distributed
 from iwae.training.threads import one_thread
 
 SAMPLES = 5
-VALIDATION_EXAMPLES, ACTIVITY_EXAMPLES = 1000, 500  # of splits in memory; a Dataset or DataLoader is read whole
+VALIDATION_EXAMPLES, TRAINING_EXAMPLES = 1000, 500  # of splits in memory; a Dataset or DataLoader is read whole
 
 Metric = Callable[[Run], float]
 
@@ -34,10 +34,13 @@ class EpochMonitor:
         if isinstance(self.validation, Split):
             self.validation, self.batch_size = monitored_rows(model, self.validation, say=True), 200
         flat = isinstance(data.train, Split)
-        self.activity_examples = model_input(data.train[:ACTIVITY_EXAMPLES], model.schema) if flat else None
+        self.activity_examples = model_input(data.train[:TRAINING_EXAMPLES], model.schema) if flat else None
+        paired = isinstance(self.activity_examples, Split) and self.validation is not None
+        self.seen = monitored_rows(model, self.activity_examples) if paired else None  # type: ignore[arg-type]
         self.names = ["epoch", "step", "k", "lr", "train_nll"]
         self.names += ["validation_nll"] * (self.validation is not None)
         self.names += [f"active_units_{layer + 1}" for layer in range(len(model.units)) if flat]
+        self.names += ["seen_nll"] * paired  # the validation bound on training examples; the gap is overfitting
         for name, metric in self.metrics.items():
             if name in self.names or not callable(metric):
                 raise IwaeError(f"The metric {name!r} should be a function of the run, with a name of its own.")
@@ -51,26 +54,28 @@ class EpochMonitor:
         streams.seed_globals(streams.stream(0, "monitor"))
         with one_thread() if model_obstacle(run.model) is None else nullcontext():
             if self.validation is not None:
-                values.append(self._validation_nll(run.model))
+                values.append(self._nll(run.model, self.validation))
                 if math.isnan(values[-1]):
                     raise DivergedError(run.step)
             if self.activity_examples is not None:
                 variances = posterior_mean_moments(run.model, self.activity_examples, seed=0)[1]
                 values += [int((variance >= ACTIVE_FROM).sum()) for variance in variances]
+            if self.seen is not None:
+                values.append(self._nll(run.model, self.seen))
         with run.model.evaluating():
             values += [float(metric(run)) for metric in self.metrics.values()]
         return dict(zip(self.names, values, strict=True))
 
-    def _validation_nll(self, model: Model) -> float:
+    def _nll(self, model: Model, examples: Any) -> float:
         total, count = 0.0, 0
         with model.evaluating():
-            for batch, context in model.batches(self.validation, self.batch_size, seed=0):
+            for batch, context in model.batches(examples, self.batch_size, seed=0):
                 noise = streams.KeyedNoise(streams.stream(0, "monitor"), batch.examples, range(SAMPLES))
                 total += float(
                     model.infer(batch.x, noise, SAMPLES, context).log_weights.logsumexp(1).cpu().double().sum()
                 )
                 count += len(batch)
-        if distributed.divides(self.validation):
+        if distributed.divides(examples):
             total, count = distributed.total(model.like.new_tensor([total, count])).tolist()
         return math.log(SAMPLES) - total / count
 

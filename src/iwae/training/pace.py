@@ -18,11 +18,11 @@ def seconds_an_epoch(model: Model, data: Data, settings: Settings, backend: str,
     """From about so many `seconds` of real steps on a copy of the model."""
     run = Run(copy.deepcopy(model))
     training = Training(run, data, Course([], settings), backend, device)
+    run.position.step = 1024  # past the early steps, in which SOAP does more
     stepper, still = make_backend(training.backend, run, training.feed, settings), hyperparameters(settings, 0.0)
     with streams.borrowed_globals(0):
-        stepper.advance(still, 1, 0)
-        run.position.step = first = 1024  # past the early steps, in which SOAP does more
-        started = time.perf_counter()
+        stepper.advance(still, 2, seconds)
+        first, started = run.step, time.perf_counter()
         while (spent := time.perf_counter() - started) < seconds:
             if stepper.advance(still, 2**31, seconds - spent):
                 run.position.batch = 0
