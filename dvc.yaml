@@ -56,7 +56,6 @@ stages:
          "data/checkpoints/${item}.safetensors"]
       outs:
         - data/checkpoints/${key}.safetensors
-      plots:
         - metrics/curves/${key}.csv: {cache: false}
 
   evaluate:
@@ -72,10 +71,9 @@ stages:
          data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/checkpoints/s8.safetensors]
       outs:
         - data/results/${item}.safetensors
+        - metrics/curves/${item}_bound.csv: {cache: false}
       metrics:
         - metrics/${item}.json: {cache: false}
-      plots:
-        - metrics/curves/${item}_bound.csv: {cache: false}
 
   activity:
     desc: Measure which latent units are active
@@ -258,6 +256,7 @@ stages:
        metrics/probe.json, metrics/impute.json]
     outs:
       - metrics/report.html
+      - metrics/curves/history.csv: {cache: false}
     plots:
       - metrics/figures
 
@@ -275,7 +274,6 @@ stages:
          data/checkpoints/s8.safetensors]
       outs:
         - data/checkpoints/continue_${item}.safetensors
-      plots:
         - metrics/continue_${item}/curve.csv: {cache: false}
 
   continue_analysis:
@@ -294,14 +292,13 @@ stages:
       outs:
         - data/checkpoints/continue_${item}_pruned.safetensors
         - data/results/continue_${item}
+        - metrics/continue_${item}/curves/test_bound.csv: {cache: false}
+        - metrics/continue_${item}/curves/train_bound.csv: {cache: false}
       metrics:
         - metrics/continue_${item}/test.json: {cache: false}
         - metrics/continue_${item}/train.json: {cache: false}
         - metrics/continue_${item}/units.json: {cache: false}
         - metrics/continue_${item}/pruned.json: {cache: false}
-      plots:
-        - metrics/continue_${item}/curves/test_bound.csv: {cache: false}
-        - metrics/continue_${item}/curves/train_bound.csv: {cache: false}
 
   continue_report:
     foreach: ${continue_with}
@@ -320,46 +317,20 @@ stages:
          "metrics/continue_${item}/pruned.json"]
       outs:
         - metrics/continue_${item}/report.html
+        - metrics/continue_${item}/curves/history.csv: {cache: false}
       plots:
         - metrics/continue_${item}/figures
 
 plots:
-  - Training bound:
+  - Training and validation bound:
       x: epoch
-      y_label: -L_k (nats)
+      y_label: NLL bound (nats)
       y:
-        metrics/curves/s1.csv: train_nll
-        metrics/curves/s2.csv: train_nll
-        metrics/curves/s3.csv: train_nll
-        metrics/curves/s4.csv: train_nll
-        metrics/curves/s5.csv: train_nll
-        metrics/curves/s6.csv: train_nll
-        metrics/curves/s7.csv: train_nll
-        metrics/curves/s8.csv: train_nll
-  - Validation bound:
-      x: epoch
-      y_label: -L_5 (nats)
-      y:
-        metrics/curves/s1.csv: validation_nll
-        metrics/curves/s2.csv: validation_nll
-        metrics/curves/s3.csv: validation_nll
-        metrics/curves/s4.csv: validation_nll
-        metrics/curves/s5.csv: validation_nll
-        metrics/curves/s6.csv: validation_nll
-        metrics/curves/s7.csv: validation_nll
-        metrics/curves/s8.csv: validation_nll
+        metrics/curves/history.csv: [training, validation]
   - Active units:
       x: epoch
-      y_label: units in layer 1
       y:
-        metrics/curves/s1.csv: active_units_1
-        metrics/curves/s2.csv: active_units_1
-        metrics/curves/s3.csv: active_units_1
-        metrics/curves/s4.csv: active_units_1
-        metrics/curves/s5.csv: active_units_1
-        metrics/curves/s6.csv: active_units_1
-        metrics/curves/s7.csv: active_units_1
-        metrics/curves/s8.csv: active_units_1
+        metrics/curves/history.csv: active_units
   - NLL against samples:
       x: samples
       y:

@@ -1,12 +1,16 @@
 """Draws the figures, and gathers them with the numbers into one HTML file."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from iwae.base.files import read_json, write_bytes, write_text
 from iwae.base.progress import log
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.estimate import Estimate
+from iwae.base.spreadsheets import write_table
+from iwae.models.run import Run
+from iwae.report.charts import paired_bounds
 from iwae.report.page import Findings, draw_figures, render_page
 from stages.common.branch import MAIN, Branch
 from stages.common.loading import load_inputs
@@ -35,7 +39,37 @@ def write_report(branch: Branch, metric_names: Sequence[str], before: dict[str, 
     for name, png in figures.items():
         write_bytes(branch.metrics / f"figures/{name}.png", png)
     write_text(branch.metrics / "report.html", render_page(findings, figures))
-    log.info(f"The report is {branch.metrics / 'report.html'}.")
+    _write_history(branch.metrics / "curves/history.csv", run)
+    log.info("\n".join(["", *closing_lines(findings), f"Report:        {branch.metrics / 'report.html'}"]))
+
+
+def closing_lines(findings: Findings) -> list[str]:
+    run, activity, pruned = findings.run, findings.activity, findings.metrics["pruned"]
+    before, after = run.model.count_parameters(), pruned["parameters"]
+    counts = ", ".join(f"{active} of {len(layer)}" for active, layer in zip(activity.active(), activity, strict=True))
+    saving = (
+        f"{before:,} to {after:,} parameters ({1 - after / before:.1%} fewer), "
+        f"which moves the NLL by {pruned['nll_change']:+.3f} nats"
+    )
+    return [
+        f"Test NLL:      {findings.estimates['test'].describe(run.epoch).removeprefix('NLL ')}",
+        f"Active units:  {counts}",
+        f"Pruning:       {saving if after < before else 'nothing was removed'}",
+    ]
+
+
+def _write_history(path: Path, run: Run) -> None:
+    """For `dvc plots`, which needs the same columns whatever the data."""
+    training, validation = paired_bounds(run.history)
+    rows = [
+        [row["epoch"], *(f"{row[name]:.4f}" if name in row else "" for name in (training, validation)), _active(row)]
+        for row in run.history
+    ]
+    write_table(path, ["epoch", "training", "validation", "active_units"], rows or [[0, "", "", ""]])
+
+
+def _active(row: dict[str, Any]) -> int:
+    return sum(count for name, count in row.items() if name.startswith("active_units_"))
 
 
 def main(stage: Stage) -> None:

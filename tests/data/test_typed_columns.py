@@ -28,6 +28,7 @@ def read(tmp_path):
         ("1,200|13,000|7|45,100|8,250|9,999|.", "count", [1200, 13000, 7, 45100, 8250, 9999, np.nan]),
         ("Yes|no|YES|-|?", "binary", [1, 0, 1, np.nan, np.nan]),
         ("none|some|all|NA|none", "category", [1, 2, 0, np.nan, 1]),
+        ("caf\xe9|cafe\u0301|New York|New\xa0York|new  york", "binary", [0, 0, 1, 1, 1]),
         ("1|2|3+|3+|3+|1", "category", [0, 1, 2, 2, 2, 0]),
         ("1|2|5|1|2|5|1|2|5", "ordinal", [1, 2, 5] * 3),
         ("2024-03-01|2024-03-03|2024-03-02T12:00", "time", [0, 2 * DAY, 1.5 * DAY]),
@@ -88,3 +89,10 @@ def test_a_table_of_words_alone_has_its_header_found(tmp_path):
         (tmp_path / "t.csv").write_text(text)
         data = iwae.load_dataset(tmp_path / "t.csv", validation_fraction=0, test_fraction=0)
         assert (data.schema.columns, len(data.train)) == (names, 4)
+
+
+@pytest.mark.parametrize("header", ["a,b,c\n", ""])
+def test_a_spreadsheets_error_in_the_first_cell_is_no_comment(tmp_path, header):
+    (tmp_path / "t.csv").write_text(header + "#DIV/0!,2.5,3.5\n" + "".join(f"{n}.5,{n}.25,0.{n}\n" for n in range(30)))
+    with pytest.raises(iwae.IwaeError, match="#DIV/0!"):
+        iwae.load_dataset(tmp_path / "t.csv")

@@ -34,7 +34,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
-        package = {"sklearn": "scikit-learn"}.get(module, module.partition(".")[0])
+        package = module.partition(".")[0]
         raise IwaeError(
             f"{purpose} needs {package}, from iwae's '{extra}' extra. Install it with: pip install {package}"
         ) from None

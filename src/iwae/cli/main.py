@@ -28,6 +28,7 @@ for command in (
     models.report,
 ):
     app.command()(command)
+app.command()(projects.experiments)
 app.command()(projects.sweep)
 app.command("import")(training.import_pickle)
 app.command()(training.legacy)

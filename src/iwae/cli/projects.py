@@ -20,6 +20,15 @@ def init(
     print(f"Made a project in {folder}. Next: cd {folder} && dvc repro")
 
 
+def experiments(
+    all_commits: Annotated[bool, Option("--all-commits", "-A", help="Not only those made from HEAD.")] = False,
+) -> None:
+    """List a project's experiments in ten columns. `dvc exp show` has every column."""
+    from iwae.pipeline.experiments import as_text, experiment_rows
+
+    print(as_text(experiment_rows(Path.cwd(), all_commits)))
+
+
 def sweep(
     grid: Annotated[
         Literal["table1", "table2", "fixed_mnist"] | None,

@@ -18,6 +18,7 @@ from iwae.evaluation.weights import curve_points
 from iwae.models.model import Model
 
 COLUMNS = ("per_example", "monte_carlo_variance", "ess", "pareto_k")
+LOOSE_NATS, LOOSE_SHARE = 0.5, 0.02
 
 
 @dataclass(frozen=True)
@@ -85,13 +86,20 @@ class Estimate:
         """The share of examples whose weights have too heavy a tail for their estimate to have converged."""
         return math.nan if self.pareto_k.isnan().all() else float((self.pareto_k > self.pareto_k_limit).double().mean())
 
+    def _last_gain(self) -> tuple[int, float] | None:
+        """A tenth of the samples, or just under, and how far the bound has risen since."""
+        fewer = max((count for count in self.by_samples if count <= self.samples / 10), default=None)
+        return None if fewer is None else (fewer, self.mean - self.by_samples[fewer])
+
     def warning(self) -> str | None:
-        if not self.unreliable_share > 0.5:
+        """Heavy tails alone are usual, even for the paper's models. They matter while the bound still moves much."""
+        fewer, gain = self._last_gain() or (0, 0.0)
+        if not self.unreliable_share > 0.5 or gain <= max(LOOSE_NATS, LOOSE_SHARE * abs(self.mean)):
             return None
         return (
-            f"The importance weights are heavy-tailed (Pareto k-hat above {self.pareto_k_limit:.2f}) for "
-            f"{self.unreliable_share:.0%} of the examples. The NLL is still an upper bound, but it may be loose. "
-            "More samples, or AIS, show by how much."
+            f"The NLL is a loose bound: it fell by {gain:.2f} nats from {fewer:,} to {self.samples:,} samples, and the "
+            f"importance weights are heavy-tailed for {self.unreliable_share:.0%} of the examples. Evaluate with "
+            f"{10 * self.samples:,} samples (evaluate.samples, or --samples), or with AIS (diagnostics.ais=true)."
         )
 
     def metrics(self) -> dict[str, Any]:

@@ -195,7 +195,7 @@ class KeepInFolder(Resume):
             return
         names = run.metric_names
         write_table(self.folder.file("history.csv"), names, ([row.get(name) for name in names] for row in run.history))
-        losses = {"train_nll": "training", "validation_nll": "validation"}
+        losses = charts.paired_bounds(run.history)
         plots = {"loss": (losses, "NLL bound (nats)")}
         plots |= {name: ({name: name}, name) for name in names if name not in (*COUNTERS, *losses)}
         with drawing.styled():

@@ -52,6 +52,13 @@ def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epoch
     return axes
 
 
+def paired_bounds(history: History) -> dict[str, str]:
+    """The columns for a learning curve, with their labels. Runs from format 1 have no `seen_nll`."""
+    if all("seen_nll" in row for row in history):
+        return {"seen_nll": "training, 5 samples", "validation_nll": "validation, 5 samples"}
+    return {"train_nll": "training, k samples", "validation_nll": "validation, 5 samples"}
+
+
 def activity_histogram(variances: Tensor) -> Any:
     axes = new_axes("log10 of activity", "units")
     axes.hist(variances.clamp(min=1e-12).log10().numpy(), bins=20, color=BLUE, rwidth=0.92)

@@ -44,6 +44,10 @@ def mark(axes: Any, x: float, label: str) -> None:
     axes.text(x, 1.02, label, transform=axes.get_xaxis_transform(), ha="center", color=ORANGE, fontsize=9)
 
 
+def shortened(name: str, length: int = 22) -> str:
+    return name if len(name) <= length else name[: length - 1] + "…"
+
+
 def as_png(picture: Any) -> bytes:
     """Of a Pillow image, or of a Matplotlib figure or axes."""
     buffer = io.BytesIO()

@@ -8,19 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from iwae.base.import_paths import label
 from iwae.data.splits import Data
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.estimate import Estimate
+from iwae.models.baseline import independent_nll
 from iwae.models.run import Run
 from iwae.objectives import OBJECTIVES
 from iwae.report import charts
 from iwae.report.drawing import as_png, styled
-from iwae.report.pictures import model_pictures
-from iwae.report.published import published_result
+from iwae.report.pictures import extreme_pictures, model_pictures
+from iwae.report.codes import code_pictures
+from iwae.report.published import published_range, published_result
 from iwae.report.table_findings import TableFindings, study_table
-from iwae.training.verdict import why_useless
+from iwae.training.verdict import why_overfitted, why_useless
 
 
 @dataclass
@@ -39,17 +42,24 @@ class Findings:
     def table(self) -> TableFindings | None:
         return study_table(self.run, self.data, self.seed) if self.run.model.schema.jobs_by_default else None
 
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The scored test examples, from the likeliest to the least likely."""
+        return self.estimates["test"].per_example.argsort(descending=True, stable=True).numpy()
+
 
 def draw_figures(findings: Findings) -> dict[str, bytes]:
     """PNG files by name."""
     run, test, stages = findings.run, findings.estimates["test"], findings.stage_epochs
     with styled():
         figures = model_pictures(run.model, findings.data.test, findings.seed)
+        figures |= extreme_pictures(run.model, findings.data.test, findings.order, findings.seed)
+        figures |= code_pictures(run.model, findings.data.test, findings.activity, findings.seed)
         figures |= findings.table.figures if findings.table else {}
         for layer, variances in enumerate(findings.activity, start=1):
             figures[f"activity_layer{layer}"] = charts.activity_histogram(variances)
         if run.history:
-            bounds = {"train_nll": "training, -L_k", "validation_nll": "validation, -L_5"}
+            bounds = charts.paired_bounds(run.history)
             figures["learning_curve"] = charts.curves(run.history, bounds, "NLL bound (nats)", stages)
         if run.history and "active_units_1" in run.history[-1]:
             layers = {f"active_units_{layer + 1}": f"layer {layer + 1}" for layer in range(len(run.model.units))}
@@ -65,7 +75,7 @@ def draw_figures(findings: Findings) -> dict[str, bytes]:
 
 
 def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
-    run, test = findings.run, findings.estimates["test"]
+    run, data, test = findings.run, findings.data, findings.estimates["test"]
     published, reasons = published_result(run, test.metrics(), findings.before)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -82,8 +92,14 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
         data=run.model.schema,
         objective=_objective(findings),
         scores={name: estimate.metrics() for name, estimate in findings.estimates.items()},
-        useless=why_useless(run, findings.data),
-        warning=test.warning(),
+        baseline=independent_nll(run.model, data.train, data.test[: len(findings.order)], findings.seed),
+        alerts=list(filter(None, [why_useless(run, data) or why_overfitted(run), test.warning()])),
+        loose=bool(test.warning()),
+        last_gain=test._last_gain(),
+        paired="seen_nll" in charts.paired_bounds(run.history),
+        extremes=_extreme_rows(findings),
+        labelled=data.test.labels is not None,
+        paper_range=published_range(run),
         limit=test.pareto_k_limit,
         active=findings.activity.active(),
         sizes=[len(layer) for layer in findings.activity],
@@ -94,6 +110,16 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
         settings=_settings(findings),
         figures={name: base64.b64encode(png).decode() for name, png in figures.items()},
     )
+
+
+def _extreme_rows(findings: Findings) -> list[list[dict[str, Any]]]:
+    """The five likeliest test rows, each beside one of the five least likely."""
+    test, scores, order = findings.data.test, findings.estimates["test"].per_example, findings.order
+
+    def described(i: int) -> dict[str, Any]:
+        return {"row": int(test.rows[i]) + 1, "id": "" if test.ids is None else test.ids[i], "nll": -float(scores[i])}
+
+    return [[described(order[n]), described(order[-1 - n])] for n in range(min(5, len(order) // 2))]
 
 
 def _fixed(pattern: str) -> Any:

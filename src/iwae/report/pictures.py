@@ -17,7 +17,7 @@ from iwae.models.trace import at_mean
 from iwae.report import tables
 from iwae.report.drawing import image_grid
 
-MOST_WEIGHT_TILES = 400
+MOST_WEIGHT_TILES, EXTREMES = 400, 30
 
 
 def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
@@ -42,6 +42,15 @@ def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
     pictures = {"reconstructions": data_grid(model, both, min(10, len(x)))}
     pictures["samples"] = data_grid(model, model.sample(100, seed=seed), 10)
     return pictures | {name: weight_grid(model, rows) for name, rows in outer_weights(model).items()}
+
+
+def extreme_pictures(model: Model, test: Split, order: np.ndarray, seed: int) -> dict[str, Any]:
+    """`order` lists the scored examples, from the likeliest to the least likely."""
+    count = min(EXTREMES, len(order) // 2)
+    if model.schema.image_shape is None or not count:
+        return {}
+    ends = {"best": order[:count], "worst": order[::-1][:count].copy()}
+    return {name: data_grid(model, test[rows].observed(seed), min(10, count)) for name, rows in ends.items()}
 
 
 def reconstruct(model: Model, x: Tensor) -> Tensor:

@@ -70,6 +70,13 @@ def published_result(
     return (None if reasons else result), reasons
 
 
+def published_range(run: Run) -> tuple[float, float] | None:
+    """The paper's best and worst NLL on these data."""
+    schema = run.model.schema
+    figures = [result.nll for (dataset, *_), result in TEST_NLL.items() if dataset == schema.name]
+    return (min(figures), max(figures)) if figures and schema.builtin and schema.likelihood == "bernoulli" else None
+
+
 def is_paper_size(architecture: dict[str, Any]) -> bool:
     """For a model's architecture, or for the plan of `init`."""
     if architecture["kind"] != "mlp" or len(architecture["latent"]) not in PAPER_LATENT:

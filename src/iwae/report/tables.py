@@ -12,7 +12,7 @@ from torch import Tensor
 
 from iwae.data.columns import Column
 from iwae.models.model import Model
-from iwae.report.drawing import BLUE, GREY, ORANGE
+from iwae.report.drawing import BLUE, GREY, ORANGE, shortened
 from iwae.tables.space import Space
 
 MOST_PANELS, MOST_NAMED_ROWS = 24, 40
@@ -27,7 +27,7 @@ def marginals(columns: Sequence[Column], real: Tensor, drawn: Tensor) -> Figure:
         styles = {"color": GREY, "alpha": 0.55}, {"color": ORANGE, "histtype": "step", "lw": 1.5}
         for values, style in zip(both, styles, strict=True):
             axes.hist(values, bins, weights=np.full(len(values), 1 / max(len(values), 1)), **style)
-        axes.set_title(_short(column.name) + ", minutes later" * (column.after is not None), fontsize=9)
+        axes.set_title(shortened(column.name) + ", minutes later" * (column.after is not None), fontsize=9)
         axes.tick_params(labelsize=7.5)
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
@@ -35,14 +35,11 @@ def marginals(columns: Sequence[Column], real: Tensor, drawn: Tensor) -> Figure:
 
 
 def correlations(columns: Sequence[Column], space: Space, real: Tensor, drawn: Tensor) -> Figure:
-    """By rank. A column of classes stands as its commonest class against the rest."""
+    """By rank."""
     figure, shown = Figure(figsize=(9.6, 4.6), layout="constrained"), min(len(columns), MOST_NAMED_ROWS)
-    commonest, names = (
-        space.cells(space.vectors(real).nanmean(0, keepdim=True)),
-        [_short(c.name) for c in columns[:shown]],
-    )
+    names = [shortened(column.name) for column in columns[:shown]]
     for axes, rows, title in zip(figure.subplots(1, 2, sharey=True), (real, drawn), ("real", "sampled"), strict=True):
-        rows = rows.where(~space.is_class | rows.isnan(), (rows == commonest).float())[:, :shown]
+        rows = _rankable(space, rows, real)[:, :shown]
         image = axes.imshow(pd.DataFrame(rows.numpy()).corr("spearman"), cmap="RdBu_r", vmin=-1, vmax=1)
         axes.set_title(title, fontsize=10)
         axes.set_xticks(range(shown), names, rotation=60, ha="right", rotation_mode="anchor", fontsize=7.5)
@@ -51,12 +48,27 @@ def correlations(columns: Sequence[Column], space: Space, real: Tensor, drawn: T
     return figure
 
 
+def units_by_column(model: Model, x: Tensor, codes: Tensor, names: Sequence[str]) -> Figure:
+    """The rank correlation of each unit's code with each column."""
+    columns = [column for column in model.schema.table or () if column.modelled]
+    x = (_rankable(Space(columns, x), x, x) if columns else x)[:, :MOST_NAMED_ROWS]
+    shown = x.shape[1]
+    ranks = pd.DataFrame(np.hstack([x.numpy(), codes.numpy()])).corr("spearman").to_numpy()
+    figure = Figure(figsize=(5.6, max(3.2, 1.2 + 0.19 * shown)), layout="constrained")
+    axes = figure.add_subplot()
+    figure.colorbar(axes.imshow(ranks[:shown, shown:], cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto"))
+    axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor", fontsize=8)
+    labels = [shortened(column.name) for column in columns[:shown]] or [_name(model, n) for n in range(shown)]
+    axes.set_yticks(range(shown), labels, fontsize=8)
+    return figure
+
+
 def gaps(columns: Sequence[Column], shares: Sequence[float]) -> Figure:
     emptiest = sorted(((share, column.name) for share, column in zip(shares, columns, strict=True) if share))[-20:]
     figure = Figure(figsize=(4.8, 0.9 + 0.22 * len(emptiest)), layout="constrained")
     axes = figure.add_subplot(xlabel="cells that are empty, %")
     axes.barh(range(len(emptiest)), [100 * share for share, _ in emptiest], color=BLUE)
-    axes.set_yticks(range(len(emptiest)), [_short(name) for _, name in emptiest], fontsize=8)
+    axes.set_yticks(range(len(emptiest)), [shortened(name) for _, name in emptiest], fontsize=8)
     return figure
 
 
@@ -89,12 +101,18 @@ def weight_map(model: Model, rows: Tensor) -> Figure:
     return figure
 
 
+def _rankable(space: Space, rows: Tensor, real: Tensor) -> Tensor:
+    """A column of classes stands as its commonest class in `real` against the rest."""
+    commonest = space.cells(space.vectors(real).nanmean(0, keepdim=True))
+    return rows.where(~space.is_class | rows.isnan(), (rows == commonest).float())
+
+
 def _as_ranks(axes: Any, column: Column, both: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     """The commonest classes first. An ordinal keeps its order."""
     counts = np.bincount(both[0].astype(int), minlength=len(column.levels) + 1)[:-1]
     order = np.arange(len(counts)) if column.kind == "ordinal" else np.argsort(-counts, kind="stable")
     named = order if len(order) <= 6 else order[:0]
-    axes.set_xticks(range(len(named)), [_short(column.levels[level], 36 // max(len(named), 3)) for level in named])
+    axes.set_xticks(range(len(named)), [shortened(column.levels[level], 36 // max(len(named), 3)) for level in named])
     axes.set_xlabel("" if len(named) else f"{len(order)} classes", fontsize=7.5, labelpad=2)
     ranks = np.append(np.argsort(order), len(order))
     return [ranks[values.round().astype(int).clip(0, len(order))] for values in both], np.arange(
@@ -115,8 +133,4 @@ def _as_numbers(axes: Any, column: Column, both: list[np.ndarray]) -> tuple[list
 
 
 def _name(model: Model, column: int) -> str:
-    return _short(model.schema.columns[column] if model.schema.columns else f"column {column + 1}")
-
-
-def _short(name: str, length: int = 22) -> str:
-    return name if len(name) <= length else name[: length - 1] + "…"
+    return shortened(model.schema.columns[column] if model.schema.columns else f"column {column + 1}")

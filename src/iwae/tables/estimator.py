@@ -12,10 +12,9 @@ from iwae.tables import frames
 from iwae.tables.jobs import Jobs
 from iwae.tables.table import Table
 
-import_extra("sklearn", "tables", "TableModel")
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin  # noqa: E402
-from sklearn.utils import check_random_state  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 
 class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

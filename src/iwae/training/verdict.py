@@ -1,4 +1,4 @@
-"""Saying so when a run has learned nothing."""
+"""Saying so when a run has learned nothing, or has learned its examples by heart."""
 
 import math
 
@@ -9,6 +9,8 @@ from iwae.models.baseline import independent_nll
 from iwae.models.run import Run
 from iwae.training.hooks import Hook
 from iwae.training.monitor import monitored_rows
+
+OVERFITTED_NATS, OVERFITTED_SHARE = 0.5, 0.02
 
 
 def why_useless(run: Run, data: Data) -> str | None:
@@ -33,10 +35,25 @@ def why_useless(run: Run, data: Data) -> str | None:
     return None
 
 
+def why_overfitted(run: Run) -> str | None:
+    """A larger k can raise the bound on both splits, so the training examples' must have fallen."""
+    rows = [row for row in run.history if "seen_nll" in row]
+    if not rows:
+        return None
+    best, last = min(rows, key=lambda row: row["validation_nll"]), rows[-1]
+    rise, noise = last["validation_nll"] - best["validation_nll"], OVERFITTED_SHARE * abs(best["validation_nll"])
+    if rise <= max(OVERFITTED_NATS, noise) or last["seen_nll"] >= best["seen_nll"]:
+        return None
+    return (
+        f"The model has overfitted: since epoch {best['epoch']:,} its validation bound has risen by {rise:.2f} nats, "
+        f"while that of the training examples fell. Train for about {best['epoch']:,} epochs, or with smaller networks."
+    )
+
+
 class Verdict(Hook):
     def __init__(self, data: Data) -> None:
         self.data = data
 
     def after_training(self, run: Run) -> None:
-        if reason := why_useless(run, self.data):
+        if reason := why_useless(run, self.data) or why_overfitted(run):
             log.warning(reason)

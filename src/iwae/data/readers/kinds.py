@@ -1,6 +1,7 @@
 """Giving each column of a table a type, and reading its cells as that type."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -242,6 +243,7 @@ def _measured(column: Column, values: np.ndarray, origin: bool = True) -> Column
 def level_key(word: str) -> str:
     if len(word) > 1 and (number := parse_cell(word, ".")) is not None and number == number:
         return text_of(number)
+    word = " ".join(unicodedata.normalize("NFC", word).split())
     return word if len(word) == 1 else word.casefold()  # a and A may well be two classes
 
 

@@ -142,14 +142,14 @@ def _find_header(rows: list[Record], values: list[Values], width: int, options: 
 
     def is_data(index: int) -> bool:
         row = values[index]
-        if row[0] is None and rows[index][1][0].startswith("#") and 0 in numeric:
+        if row[0] is None and _is_comment(rows[index][1]) and 0 in numeric:
             return False
         return len(row) > numeric[-1] and sum(_is_number(row[column]) for column in numeric) > len(numeric) / 2
 
     def is_names(index: int) -> bool:
         row, cells = values[index], rows[index][1]
         texts, filled = row.count(None), sum(bool(cell.strip()) for cell in cells)
-        if cells[0].startswith("#") and len(cells) != width:
+        if _is_comment(cells) and len(cells) != width:
             return False
         if not any(row[column] is None for column in numeric if column < len(row)):
             return False
@@ -220,7 +220,7 @@ def _count_titles(records: list[Record], values: list[Values], width_with_ids: i
         alone = len(_trimmed(cells)) == 1 or next_line > line + 1
         only_an_id = len(cells) == width_with_ids and next_line == line + 1
         if only_an_id or not (
-            starts_with_text and (cells[0].startswith("#") or (alone and not _numbers(values[index])))
+            starts_with_text and (_is_comment(cells) or (alone and not _numbers(values[index])))
         ):
             return index
     return len(records) - 1
@@ -235,6 +235,11 @@ def _check_not_one_column(records: list[Record], first: int, separator: str, ori
             f"{origin}, row {line}, holds {','.join(cells)!r}, which may be one column or two. "
             f"Set decimal to ',' for one, or delete row {records[first - 1][0]} for two."
         )
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A spreadsheet's error, such as #DIV/0!, is a spoilt value."""
+    return cells[0].startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]", cells[0].strip())
 
 
 def _without_comment_mark(cells: list[str], width: int) -> list[str]:

@@ -1,0 +1,113 @@
+"""Pictures of the codes: a map of them, what each active unit does, and the paths between examples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from iwae.data.splits import Split
+from iwae.evaluation.activity import Activity
+from iwae.models.densities import Density
+from iwae.models.model import Model
+from iwae.models.moments import ACTIVE_FROM
+from iwae.models.trace import drawn
+from iwae.report import tables
+from iwae.report.drawing import BLUE, GREY, shortened
+from iwae.report.pictures import data_grid
+
+MAPPED, FEWEST, MOST_CLASSES, MOST_UNITS, STEPS, REACH = 1000, 8, 10, 10, 10, 2.5
+
+
+def code_pictures(model: Model, test: Split, activity: Activity, seed: int) -> dict[str, Any]:
+    """By name. There are none without an active unit, or with only a few examples."""
+    units, test = active_units(activity), test[:MAPPED]
+    if not units or len(test) < FEWEST:
+        return {}
+    codes = model.codes(test, seed)
+    values = [codes[layer][:, unit].reshape(len(test), -1).cpu().double() for layer, unit in units]
+    pictures = {"code_map": code_map(torch.cat(values, 1).numpy(), test.labels, seed)}
+    if model.schema.image_shape is None:
+        names = [f"unit {unit + 1}" + f", layer {layer + 1}" * (len(codes) > 1) for layer, unit in units[:MOST_UNITS]]
+        means = torch.stack([unit.mean(1) for unit in values[:MOST_UNITS]], 1)
+        return pictures | {"units_by_column": tables.units_by_column(model, test.observed(seed), means, names)}
+    return pictures | {
+        "traversals": data_grid(model, traversals(model, codes, units[:MOST_UNITS]), STEPS),
+        "interpolations": data_grid(model, interpolations(model, [layer[: 2 * MOST_UNITS] for layer in codes]), STEPS),
+    }
+
+
+def active_units(activity: Activity) -> list[tuple[int, int]]:
+    """(layer, unit), from the top layer down, and in each the most active first."""
+    return [
+        (layer, unit)
+        for layer, variances in reversed(list(enumerate(activity)))
+        for unit in variances.argsort(descending=True, stable=True).tolist()
+        if variances[unit] >= ACTIVE_FROM
+    ]
+
+
+def code_map(codes: np.ndarray, labels: np.ndarray | None, seed: int) -> Figure:
+    figure = Figure(figsize=(5.6, 4.4), layout="constrained")
+    axes = figure.add_subplot(xticks=[], yticks=[], frame_on=False)
+    places, size = _in_the_plane(codes, seed), float(np.clip(6000 / len(codes), 9, 30))
+    known = pd.Series([None] * len(codes) if labels is None else labels).replace("", None).dropna()
+    if known.nunique() > MOST_CLASSES and pd.api.types.is_float_dtype(known):
+        figure.colorbar(axes.scatter(*places[known.index].T, s=size, c=known, lw=0), label="label", shrink=0.8)
+        return figure
+    classes = sorted(known.value_counts().index[:MOST_CLASSES])
+    others = np.delete(places, known.index[known.isin(classes)], 0)
+    axes.scatter(*others.T, s=size, color=GREY if classes else BLUE, lw=0)
+    axes.set_prop_cycle(color=[f"tab:{name}" for name in "blue orange green red purple brown pink olive cyan".split()] + ["k"])
+    dots = [axes.scatter(*places[known.index[known == label]].T, s=size, lw=0) for label in classes]
+    if classes:
+        names = [shortened(f"{label:g}" if isinstance(label, float) else str(label), 14) for label in classes]
+        figure.legend(dots, names, loc="outside right center", markerscale=1.6, handletextpad=0.1)
+    return figure
+
+
+def traversals(model: Model, codes: Sequence[Tensor], units: Sequence[tuple[int, int]]) -> Tensor:
+    """The first example, with each unit in turn swept across the range that it has over all examples."""
+    rows = []
+    for layer, unit in units:
+        swept = {above: codes[above][:1].repeat_interleave(STEPS, 0) for above in range(layer, len(codes))}
+        seen = codes[layer][:, unit]
+        swept[layer][:, unit] = torch.stack([seen.mean(0) + t * seen.std(0) for t in np.linspace(-REACH, REACH, STEPS)])
+        rows.append(decoded(model, swept))
+    return torch.cat(rows)
+
+
+def interpolations(model: Model, codes: Sequence[Tensor]) -> Tensor:
+    """Straight lines from the first example's code to the second's, from the third's to the fourth's, and so on."""
+    shares = np.linspace(0, 1, STEPS).tolist()
+    return torch.cat(
+        [
+            decoded(model, {n: torch.stack([h[i].lerp(h[i + 1], t) for t in shares]) for n, h in enumerate(codes)})
+            for i in range(0, len(codes[0]) - 1, 2)
+        ]
+    )
+
+
+def decoded(model: Model, codes: dict[int, Tensor]) -> Tensor:
+    """The mean of p(x | h). A layer that `codes` leaves out takes the centre of its prior."""
+    count = len(next(iter(codes.values())))
+    centred = drawn(lambda _, columns: torch.zeros(count, 1, len(columns)), model.units, model.like)
+
+    def choose(layer: int, prior: Density) -> tuple[Tensor, Tensor]:
+        return (codes[layer].unsqueeze(1), model.like.new_zeros(count, 1)) if layer in codes else centred(layer, prior)
+
+    with model.evaluating():
+        return model.likelihood.mean(model.generate(count, choose).outputs).squeeze(1).cpu()
+
+
+def _in_the_plane(codes: np.ndarray, seed: int) -> np.ndarray:
+    if codes.shape[1] == 1:  # spread out, or all would lie on one line
+        return np.column_stack([codes, np.random.default_rng(seed).random(len(codes))])
+    if codes.shape[1] == 2 or not codes.std(0).any():
+        return codes[:, :2]
+    from sklearn.manifold import TSNE
+
+    return TSNE(perplexity=min(30, len(codes) / 4), max_iter=500, random_state=seed % 2**32).fit_transform(codes)
