@@ -56,7 +56,7 @@ stages:
          "data/checkpoints/${item}.safetensors"]
       outs:
         - data/checkpoints/${key}.safetensors
-        - metrics/curves/${key}.csv: {cache: false}
+        - metrics/curves/${key}.csv
 
   evaluate:
     foreach: [test, train]
@@ -71,7 +71,7 @@ stages:
          data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/checkpoints/s8.safetensors]
       outs:
         - data/results/${item}.safetensors
-        - metrics/curves/${item}_bound.csv: {cache: false}
+        - metrics/curves/${item}_bound.csv
       metrics:
         - metrics/${item}.json: {cache: false}
 
@@ -256,7 +256,7 @@ stages:
        metrics/probe.json, metrics/impute.json]
     outs:
       - metrics/report.html
-      - metrics/curves/history.csv: {cache: false}
+      - metrics/curves/history.csv
     plots:
       - metrics/figures
 
@@ -274,7 +274,7 @@ stages:
          data/checkpoints/s8.safetensors]
       outs:
         - data/checkpoints/continue_${item}.safetensors
-        - metrics/continue_${item}/curve.csv: {cache: false}
+        - metrics/continue_${item}/curve.csv
 
   continue_analysis:
     foreach: ${continue_with}
@@ -292,8 +292,8 @@ stages:
       outs:
         - data/checkpoints/continue_${item}_pruned.safetensors
         - data/results/continue_${item}
-        - metrics/continue_${item}/curves/test_bound.csv: {cache: false}
-        - metrics/continue_${item}/curves/train_bound.csv: {cache: false}
+        - metrics/continue_${item}/curves/test_bound.csv
+        - metrics/continue_${item}/curves/train_bound.csv
       metrics:
         - metrics/continue_${item}/test.json: {cache: false}
         - metrics/continue_${item}/train.json: {cache: false}
@@ -317,7 +317,7 @@ stages:
          "metrics/continue_${item}/pruned.json"]
       outs:
         - metrics/continue_${item}/report.html
-        - metrics/continue_${item}/curves/history.csv: {cache: false}
+        - metrics/continue_${item}/curves/history.csv
       plots:
         - metrics/continue_${item}/figures
 

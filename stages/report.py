@@ -6,9 +6,9 @@ from typing import Any
 
 from iwae.base.files import read_json, write_bytes, write_text
 from iwae.base.progress import log
+from iwae.base.spreadsheets import write_table
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.estimate import Estimate
-from iwae.base.spreadsheets import write_table
 from iwae.models.run import Run
 from iwae.report.charts import paired_bounds
 from iwae.report.page import Findings, draw_figures, render_page

@@ -41,7 +41,9 @@ def test_the_outputs(project):
     )
     assert json.loads(evaluated[evaluated.index("{") :]) == project.metrics("test")
     plots = json.loads(project.run("dvc", "plots", "show", "--json"))
-    assert "errors" not in plots and {"Validation bound", "metrics/figures/samples.png"} <= set(plots["data"])
+    assert "errors" not in plots and "metrics/figures/samples.png" in plots["data"]
+    charts = [chart["content"]["data"]["values"] for (chart,) in plots["data"].values() if chart["type"] == "vega"]
+    assert len(charts) == 3 and all(len(points) > 3 for points in charts)
     assert project.resume_files() == set()
 
 
@@ -57,6 +59,8 @@ def test_a_fresh_clone_rebuilds_what_git_lacks_to_the_same_bytes(baseline, tmp_p
 def test_analysis_parameters_and_plot_code_train_nothing(project):
     assert project.ran("exp", "run", "-S", "prune.threshold=0.05") == ["plan", "prune", "evaluate_pruned", "report"]
     assert project.metrics("pruned")["parameters"] < project.metrics("pruned", "HEAD")["parameters"]
+    *_, head, tried = project.run("iwae", "experiments").splitlines()
+    assert tried.endswith("prune.threshold=0.05") and f"{project.metrics('test')['nll']:.2f} +-" in head
     project.append("src/iwae/report/charts.py")
     project.append("src/iwae/base/progress.py")
     assert project.ran("repro") == ["report"]
@@ -91,7 +95,7 @@ def test_diagnostics_and_a_change_of_objective_leave_the_eight_stages(project):
     switches = [f"-Sdiagnostics.{name}=true" for name in ("bdmc", "gap", "units_curve", "export_all")]
     assert trains(project.ran("exp", "run", *switches, "-S", "continue_with=[iwae]")) == []
     assert all(project.metrics(name) for name in ("ais", "bdmc", "gap", "units_curve", "probe"))
-    assert "Not run" not in (project.path / "metrics/report.html").read_text()
+    assert "and not run" not in (project.path / "metrics/report.html").read_text()
     assert len(pd.read_csv(project.path / "metrics/exports/codes.csv")) == 600
     assert project.metrics("continue_iwae/test")["epochs"] == project.metrics("continue_iwae/pruned")["epochs"] == 9
     assert "VAE (k = 1), then IWAE (k = 50)" in (project.path / "metrics/continue_iwae/report.html").read_text()

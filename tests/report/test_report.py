@@ -5,15 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import iwae
 from iwae.cli import analysis
 from iwae.evaluation.study import Study
 from iwae.models.run import Position, Run
-from iwae.report import charts, exports
+from iwae.report import charts, codes, exports
 from iwae.report.page import draw_figures, render_page
+from iwae.report.pictures import reconstruct
 from iwae.report.published import published_result
 from iwae.training.recipes import resolve_settings
+from iwae.training.verdict import why_overfitted
 from tests.helpers import small_mlp, table
 
 MARKUP = "<b>$x^$ & y</b>"
@@ -104,3 +107,47 @@ def test_every_likelihood_trains_and_is_drawn(shape, likelihood):
     run = iwae.fit(iwae.conv(data, latent=3) if shape[0] == 3 else small_mlp(data), data, epochs=8, recipe="paper")
     assert run.history[-1]["train_nll"] < run.history[0]["train_nll"]
     assert {"samples", "reconstructions", "encoder_weights"} <= set(page_of(run, data)[1])
+
+
+def test_the_page_opens_with_the_exact_baseline_and_pictures_the_codes(trained, digits):
+    page, figures = page_of(trained, digits)
+    assert {"code_map", "traversals", "interpolations", "best", "worst"} <= set(figures)
+    logits = trained.model.likelihood.start(digits.train).float()
+    x = digits.test[:100].observed(0)
+    exact = torch.nn.functional.binary_cross_entropy_with_logits(logits.expand_as(x), x, reduction="sum") / len(x)
+    assert f"against <b>{exact:.2f}</b> for a model of independent pixels" in page
+
+
+def test_paths_between_codes_end_in_the_reconstructions(trained, digits):
+    model, test = trained.model, digits.test[:20]
+    paths = codes.interpolations(model, model.codes(test)).unflatten(0, (10, codes.STEPS))
+    torch.testing.assert_close(paths[:, [0, -1]].flatten(0, 1), reconstruct(model, test.observed()))
+
+
+def test_a_sweep_of_a_unit_that_the_decoder_ignores_changes_nothing(digits):
+    model = small_mlp(digits)
+    next(model.decoders[0].parameters()).data[:, 1] = 0
+    heeded, ignored = codes.traversals(model, model.codes(digits.test), [(0, 0), (0, 1)]).split(codes.STEPS)
+    assert ignored.std(0).max() < 1e-6 < heeded.std(0).max()
+
+
+@pytest.mark.parametrize(
+    ("seen", "validation", "overfitted"),
+    [
+        ([100, 90, 80], [101, 95, 99], True),
+        ([100, 90, 94], [101, 95, 99], False),
+        ([100, 90, 80], [101, 95, 96], False),
+    ],
+)
+def test_overfitting_is_a_rise_on_held_out_examples_alone(trained, seen, validation, overfitted):
+    history = [{"epoch": n + 1, "seen_nll": seen[n], "validation_nll": validation[n]} for n in range(3)]
+    assert ("about 2 epochs" in (why_overfitted(replace(trained, history=history)) or "")) == overfitted
+
+
+@pytest.mark.parametrize(
+    "labels", [None, ["_a", "", MARKUP] * 10, [0.0, np.nan, 1.0] * 10, np.linspace(0, 1, 30), range(30)]
+)
+@pytest.mark.parametrize("units", [1, 2])
+def test_the_map_shows_every_labelled_example(labels, units):
+    figure = codes.code_map(table(30)[:, :units], None if labels is None else np.array(labels), 0)
+    assert sum(len(dots.get_offsets()) for dots in figure.axes[0].collections) == 30

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from iwae.base.errors import IwaeError
 from iwae.pipeline.tools import DVC, run
 
@@ -54,7 +56,7 @@ def _row(name: str, state: dict[str, Any], baseline: dict[str, Any], finished: b
 
 
 def _parameters(state: dict[str, Any]) -> dict[str, Any]:
-    return flatten(_file(state, "params", "params.yaml"))
+    return pd.json_normalize(_file(state, "params", "params.yaml")).astype(object).iloc[0].to_dict()
 
 
 def _file(state: dict[str, Any], kind: str, path: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -19,6 +20,7 @@ from iwae.report import tables
 from iwae.report.drawing import BLUE, GREY, shortened
 from iwae.report.pictures import data_grid
 
+COLOURS = [name.replace("tab:gray", "black") for name in TABLEAU_COLORS]  # grey is for the unlabelled
 MAPPED, FEWEST, MOST_CLASSES, MOST_UNITS, STEPS, REACH = 1000, 8, 10, 10, 10, 2.5
 
 
@@ -61,7 +63,7 @@ def code_map(codes: np.ndarray, labels: np.ndarray | None, seed: int) -> Figure:
     classes = sorted(known.value_counts().index[:MOST_CLASSES])
     others = np.delete(places, known.index[known.isin(classes)], 0)
     axes.scatter(*others.T, s=size, color=GREY if classes else BLUE, lw=0)
-    axes.set_prop_cycle(color=[f"tab:{name}" for name in "blue orange green red purple brown pink olive cyan".split()] + ["k"])
+    axes.set_prop_cycle(color=COLOURS)
     dots = [axes.scatter(*places[known.index[known == label]].T, s=size, lw=0) for label in classes]
     if classes:
         names = [shortened(f"{label:g}" if isinstance(label, float) else str(label), 14) for label in classes]

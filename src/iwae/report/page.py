@@ -18,9 +18,9 @@ from iwae.models.baseline import independent_nll
 from iwae.models.run import Run
 from iwae.objectives import OBJECTIVES
 from iwae.report import charts
+from iwae.report.codes import code_pictures
 from iwae.report.drawing import as_png, styled
 from iwae.report.pictures import extreme_pictures, model_pictures
-from iwae.report.codes import code_pictures
 from iwae.report.published import published_range, published_result
 from iwae.report.table_findings import TableFindings, study_table
 from iwae.training.verdict import why_overfitted, why_useless

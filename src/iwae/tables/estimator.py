@@ -6,15 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-
-from iwae.base.errors import import_extra
-from iwae.tables import frames
-from iwae.tables.jobs import Jobs
-from iwae.tables.table import Table
-
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
+
+from iwae.tables import frames
+from iwae.tables.jobs import Jobs
+from iwae.tables.table import Table
 
 
 class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

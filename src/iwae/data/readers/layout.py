@@ -219,9 +219,7 @@ def _count_titles(records: list[Record], values: list[Values], width_with_ids: i
         starts_with_text = values[index][0] is None
         alone = len(_trimmed(cells)) == 1 or next_line > line + 1
         only_an_id = len(cells) == width_with_ids and next_line == line + 1
-        if only_an_id or not (
-            starts_with_text and (_is_comment(cells) or (alone and not _numbers(values[index])))
-        ):
+        if only_an_id or not (starts_with_text and (_is_comment(cells) or (alone and not _numbers(values[index])))):
             return index
     return len(records) - 1
 
