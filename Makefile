@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: repro test test-slow test-all lint setup
+.PHONY: repro test test-slow test-all lint docs setup
 
 repro: setup
 	$(BIN)/python -m iwae.pipeline.lock
@@ -21,6 +21,11 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: setup
+	rm -rf build/manual && mkdir -p build/manual
+	tar -c README.md CITATION.cff docs examples networks metrics/paper data/mnist/README.md | tar -x -C build/manual
+	$(BIN)/mkdocs build
 
 setup: .venv/installed
 

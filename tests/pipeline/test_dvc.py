@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -10,6 +11,7 @@ import pytest
 import iwae
 from tests.helpers import FIXTURES, ROOT, table
 from tests.pipeline.project import TRAINING, Project, wait_for
+from tests.test_manual import follow
 from tests.tables.conftest import orders, with_gaps
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dvc")]
@@ -99,6 +101,18 @@ def test_diagnostics_and_a_change_of_objective_leave_the_eight_stages(project):
     assert len(pd.read_csv(project.path / "metrics/exports/codes.csv")) == 600
     assert project.metrics("continue_iwae/test")["epochs"] == project.metrics("continue_iwae/pruned")["epochs"] == 9
     assert "VAE (k = 1), then IWAE (k = 50)" in (project.path / "metrics/continue_iwae/report.html").read_text()
+
+
+def test_the_paper_tutorial(project):
+    printed = follow(ROOT / "docs/tutorials/paper.md", project)
+    assert f"Test NLL:      {project.metrics('test')['nll']:.2f} +-" in printed
+    assert re.search(r"five +mnist \(dynamic\) +smoke +iwae +5 +8 +50 ", printed)
+
+
+def test_the_idea_tutorial(project):
+    printed = follow(ROOT / "docs/tutorials/idea.md", project)
+    assert "95% interval" in printed and "prior=student:Prior" in printed
+    assert "not_pruned" not in project.metrics("pruned")
 
 
 def test_a_bad_parameter_stops_in_plan(project):

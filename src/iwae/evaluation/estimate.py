@@ -64,6 +64,7 @@ class Estimate:
 
     @property
     def mean(self) -> float:
+        """The bound on log p(x), over all examples. The NLL is minus this."""
         return float(self.per_example.mean())
 
     @property
@@ -118,6 +119,7 @@ class Estimate:
         return rounded(figures) | facts | {"data": self.data.name, "binarisation": self.data.binarisation}
 
     def describe(self, epochs: int | None = None) -> str:
+        """One line with the NLL, its errors and what was measured."""
         binarisation = {"none": "not binarised"}.get(self.data.binarisation, f"{self.data.binarisation} binarisation")
         trained = "" if epochs is None else f", after {epochs:,} epochs"
         bits = f", or {self.metrics()['bits_per_dim']:.3f} bits per dimension" if self.data.dimensions else ""

@@ -20,6 +20,8 @@ class Position:
 
 @dataclass(eq=False)
 class Run:
+    """A model with all that training needs to go on. `history` has a row of metrics for each finished epoch."""
+
     model: Model = field(repr=False)
     position: Position = field(default_factory=Position)
     history: list[dict[str, float]] = field(default_factory=list, repr=False)  # one row for each epoch

@@ -1,0 +1,60 @@
+site_name: iwae
+docs_dir: build/manual # `make docs` copies the pages here, with the files that they link to
+use_directory_urls: false # so that the site opens without a server
+strict: true
+validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
+
+theme:
+  name: material
+  font: false
+  palette: {primary: white}
+  features: [navigation.sections, navigation.footer, content.code.copy]
+extra_css: [docs/site.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            members: false
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+
+not_in_nav: |
+  /data/
+  /examples/*/
+nav:
+  - Start: README.md
+  - Tutorials: [docs/tutorials/paper.md, docs/tutorials/table.md, docs/tutorials/idea.md]
+  - How to:
+      - docs/how-to/samples.md
+      - docs/how-to/rescue.md
+      - docs/how-to/share.md
+      - docs/how-to/cite.md
+      - docs/own-data.md
+      - docs/tables.md
+      - docs/models.md
+      - docs/own-networks.md
+      - docs/sweeps.md
+      - examples/README.md
+  - Reference:
+      - docs/pipeline.md
+      - docs/parameters.md
+      - docs/command.md
+      - docs/python.md
+      - docs/training.md
+      - docs/diagnostics.md
+      - docs/api.md
+  - Background: [docs/method.md, docs/estimators.md, docs/results.md, docs/performance.md, docs/development.md]

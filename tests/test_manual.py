@@ -1,0 +1,39 @@
+"""The manual's code is run as it is printed. Blocks marked `console` take hours, and are not."""
+
+import re
+
+import pandas as pd
+import pytest
+
+import iwae
+from tests.helpers import ROOT
+from tests.pipeline.project import Project
+
+
+def follow(page, project):
+    """What its commands print."""
+    printed = ""
+    for kind, file, code in re.findall(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', page.read_text(), re.DOTALL):
+        if kind == "python":
+            (project.path / file).write_text(code)
+        elif kind == "sh":
+            printed += project.run("bash", "-ec", code)
+    return printed
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"::: iwae\.(\w+)", (ROOT / "docs/api.md").read_text())
+    assert sorted(listed) == sorted(iwae.__all__)
+    assert [name for name in listed if not getattr(iwae, name).__doc__] == []
+
+
+@pytest.mark.slow
+def test_the_table_tutorial(tmp_path):
+    (tmp_path / "work").mkdir()
+    printed = follow(ROOT / "docs/tutorials/table.md", Project(work := tmp_path / "work"))
+    assert float(re.search(r"column's mean: (\S+)", printed)[1]) < 0.8
+    assert 80 <= int(re.search(r"Inside the ranges: (\d+)%", printed)[1]) <= 98
+    oddest = pd.read_csv(work / "scores.csv").sort_values("score").iloc[-1]
+    assert "W042" in oddest.tolist() and "alcohol" in oddest["odd_cells"]
+    assert pd.read_csv(work / "new.csv")["cultivar"].tolist() == ["B"] * 100
+    assert "The oddest rows" in (work / "wine.html").read_text()
