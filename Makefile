@@ -3,19 +3,22 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: repro test test-slow test-all lint docs setup
+.PHONY: repro test test-slow test-all test-gpu lint docs setup
 
 repro: setup
 	$(BIN)/python -m iwae.pipeline.lock
 	$(BIN)/dvc repro
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow and not gpu" -n 2 --dist loadgroup
 
 test-slow: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadgroup
 
 test-all: test test-slow
+
+test-gpu: setup
+	$(BIN)/pytest -m gpu
 
 lint: setup
 	$(BIN)/ruff check .

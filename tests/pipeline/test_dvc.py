@@ -11,8 +11,8 @@ import pytest
 import iwae
 from tests.helpers import FIXTURES, ROOT, table
 from tests.pipeline.project import TRAINING, Project, wait_for
-from tests.test_manual import follow
 from tests.tables.conftest import orders, with_gaps
+from tests.test_manual import follow
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dvc")]
 

@@ -233,11 +233,12 @@ class NegativeBinomial(Standardised, name="negative_binomial"):
         return column_moments(train.values)[0].clamp(min=0.001).log().float()
 
     def cell_log_prob(self, outputs: Outputs, x: Tensor) -> Tensor:
-        # In float64, because the log-gamma terms of large counts nearly cancel.
-        log_mu, log_r, x = outputs[0].double(), outputs[1].double().clamp(-20, 20), x.double()
+        # In float64, because the log-gamma terms of large counts nearly cancel. Apple's GPUs have none.
+        where = "cpu" if x.device.type == "mps" else x.device
+        log_mu, log_r, x = (part.to(where).double() for part in (outputs[0], outputs[1].clamp(-20, 20), x))
         r = log_r.exp()
         ways = torch.lgamma(x + r) - torch.lgamma(r) - torch.lgamma(x + 1)
-        return (ways + r * F.logsigmoid(log_r - log_mu) + x * F.logsigmoid(log_mu - log_r)).to(outputs[0].dtype)
+        return (ways + r * F.logsigmoid(log_r - log_mu) + x * F.logsigmoid(log_mu - log_r)).to(outputs[0])
 
     def mean(self, outputs: Outputs) -> Tensor:
         return outputs[0].exp()

@@ -9,7 +9,8 @@ WILD_DEVIATIONS = 100
 def wild_cells(model: Model, batch: Batch) -> dict[int, str]:
     """A sentence for each example that has one, by the example's number, with the wildest first."""
     deviations, columns = model.likelihood.deviations(batch.x).flatten(1).max(1)
-    rows = [row for row in deviations.argsort(descending=True).tolist() if deviations[row] > WILD_DEVIATIONS]
+    order = deviations.argsort(descending=True)
+    rows = order[deviations[order] > WILD_DEVIATIONS].tolist()
     return {
         int(batch.examples[row]): f"{name_cell(model, batch, row, int(columns[row]))}, which is "
         f"{float(deviations[row]):.3g} standard deviations from the training mean. If it marks a gap, empty the cell."

@@ -105,7 +105,7 @@ def _follow_gradient(g: Tensor, side: int, covariance: Tensor, basis: Tensor, m:
             raise DivergedError(t)
         scaled = covariance / (covariance.diagonal().mean() + 1e-30)
         scaled.diagonal().add_(1e-6)  # eigh can fail on many exact zeros
-        new = torch.linalg.eigh(scaled).eigenvectors
+        new = torch.linalg.eigh(scaled.cpu()).eigenvectors.to(scaled)  # Apple's GPUs have no eigh
         change = new.T @ basis
         basis.copy_(new)
         m.copy_(_along(side, change, m))

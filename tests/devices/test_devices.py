@@ -1,0 +1,116 @@
+"""Another device gives the CPU's numbers. The pretended one always runs, and `make test-gpu` takes a real one."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import iwae
+from iwae.cli import analysis
+from iwae.evaluation.pruning import pruning_obstacle
+from iwae.evaluation.study import Study
+from iwae.report.page import draw_figures, render_page
+from iwae.training.options import OPTIMIZERS
+from tests.devices.pretend import DEVICE, PretendDevice, WrongDevice
+from tests.helpers import small_mlp
+from tests.tables.conftest import orders, with_gaps
+from tests.test_contract import MODELS, build, data  # noqa: F401
+
+SAME_NOISE = [name for name in MODELS if name not in ("heavy tails", "correlated", "positive")]
+
+
+@pytest.fixture(params=["pretended", pytest.param("real", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    if request.param == "real":
+        if (found := torch.accelerator.current_accelerator(check_available=True)) is None:
+            pytest.skip("there is no GPU")
+        yield found
+        return
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    with PretendDevice():
+        yield DEVICE
+
+
+def assert_trains_alike(model, data, device, **settings):  # noqa: F811
+    there = copy.deepcopy(model).to(device)
+    runs = [iwae.fit(one, data, epochs=2, backend="reference", **settings) for one in (model, there)]
+    assert there.like.device.type == device.type
+    assert runs[1].history[-1] == pytest.approx(runs[0].history[-1], rel=5e-3)
+    return runs[1]
+
+
+@pytest.mark.parametrize(
+    "misuse", [lambda x: x + torch.ones(2), torch.Tensor.double, np.asarray, lambda x: torch.ones(2)[x > 0]]
+)
+def test_the_pretended_device_refuses_what_a_real_one_would(misuse):
+    with PretendDevice(), pytest.raises(WrongDevice):
+        misuse(torch.ones(2, device=DEVICE).exp())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SAME_NOISE)
+def test_every_architecture_trains_and_is_analysed(name, data, device, tmp_path):  # noqa: F811
+    run = assert_trains_alike(build(name, data), data, device, k=2, objective="dreg")
+    model, home = run.model, copy.deepcopy(run.model).cpu()
+    for score in (lambda m: iwae.log_likelihood(m, data.test, 30), lambda m: iwae.ais(m, data.test[:2], steps=2)):
+        assert score(model).mean == pytest.approx(score(home).mean, rel=1e-2)
+    torch.testing.assert_close(model.sample(3, seed=0).cpu(), home.sample(3, seed=0), atol=1e-2, rtol=0)
+    if pruning_obstacle(home) is None:
+        small = iwae.prune(model, iwae.unit_activity(model, data.train), threshold=0)
+        assert iwae.log_likelihood(small, data.test, 30).mean == pytest.approx(
+            iwae.log_likelihood(home, data.test, 30).mean, rel=1e-2
+        )
+    iwae.save(run, tmp_path / "run.safetensors")
+    again = iwae.load(tmp_path / "run.safetensors", build(name, data))
+    again.model.to(device)
+    assert iwae.fit(again, data, epochs=1).history[-1] == pytest.approx(
+        iwae.fit(run, data, epochs=1).history[-1], rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_every_optimiser(optimizer, data, device):  # noqa: F811
+    settings = {"k": 4, "resample": 2, "average": 0.9, "clip_spikes": 3, "free_bits": 0.1}
+    assert_trains_alike(small_mlp(data), data, device, optimizer=optimizer, lr=1e-4, **settings)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "discretised", "logistic_mixture", "negative_binomial"])
+def test_every_likelihood(likelihood, device):
+    pixels = iwae.load_dataset(
+        np.random.default_rng(0).integers(0, 256, (60, 3, 2, 2), np.uint8), likelihood=likelihood
+    )
+    model = assert_trains_alike(small_mlp(pixels), pixels, device).model
+    assert model.sample(5, mean=False).isfinite().all()
+
+
+def test_the_diagnostics_and_the_report(trained, digits, device):
+    run = iwae.Run(copy.deepcopy(trained.model).to(device), trained.position, trained.history, trained.settings)
+    findings = analysis.findings(Study(run, digits.splits(), 30, 20, 0))
+    nll = -iwae.log_likelihood(trained.model, digits.test[:20], 30).mean
+    assert f"<b>{nll:.0f}"[:-1] in render_page(findings, draw_figures(findings))
+    assert np.isfinite(iwae.bdmc(run.model, examples=2, steps=2).gap)
+    assert np.isfinite(
+        iwae.inference_gap(
+            run.model, digits.test[:2], log_p=iwae.log_likelihood(run.model, digits.test[:2], 30), steps=2
+        ).amortisation
+    )
+
+
+def test_the_table_jobs(device):
+    frame = with_gaps(orders())[:80].drop(columns="note")
+    table = iwae.TableModel(epochs=3, device=str(device)).fit(frame)
+    assert not any(filled.isna().any().any() for filled in (table.transform(frame), *table.draws(frame, 1)))
+    assert np.isfinite(table.score_samples(frame)).all()
+    assert isinstance(table.sample(5), pd.DataFrame)
+
+
+def test_a_step_waits_for_the_device_once(digits):
+    def waits(batch_size):
+        with PretendDevice() as pretended:
+            steps = iwae.fit(small_mlp(digits).to(DEVICE), digits, k=2, epochs=1, batch_size=batch_size).step
+        return np.array([pretended.waits, steps])
+
+    more_waits, more_steps = waits(10) - waits(50)
+    assert more_waits <= more_steps
