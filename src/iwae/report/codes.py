@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.collections import PathCollection
 from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -56,15 +57,19 @@ def code_map(codes: np.ndarray, labels: np.ndarray | None, seed: int) -> Figure:
     figure = Figure(figsize=(5.6, 4.4), layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[], frame_on=False)
     places, size = _in_the_plane(codes, seed), float(np.clip(6000 / len(codes), 9, 30))
+
+    def draw(points: np.ndarray, **style: Any) -> PathCollection:
+        return axes.scatter(points[:, 0], points[:, 1], s=size, lw=0, **style)
+
     known = pd.Series([None] * len(codes) if labels is None else labels).replace("", None).dropna()
     if known.nunique() > MOST_CLASSES and pd.api.types.is_float_dtype(known):
-        figure.colorbar(axes.scatter(*places[known.index].T, s=size, c=known, lw=0), label="label", shrink=0.8)
+        figure.colorbar(draw(places[known.index], c=known), label="label", shrink=0.8)
         return figure
     classes = sorted(known.value_counts().index[:MOST_CLASSES])
     others = np.delete(places, known.index[known.isin(classes)], 0)
-    axes.scatter(*others.T, s=size, color=GREY if classes else BLUE, lw=0)
+    draw(others, color=GREY if classes else BLUE)
     axes.set_prop_cycle(color=COLOURS)
-    dots = [axes.scatter(*places[known.index[known == label]].T, s=size, lw=0) for label in classes]
+    dots = [draw(places[known.index[known == label]]) for label in classes]
     if classes:
         names = [shortened(f"{label:g}" if isinstance(label, float) else str(label), 14) for label in classes]
         figure.legend(dots, names, loc="outside right center", markerscale=1.6, handletextpad=0.1)
