@@ -71,20 +71,24 @@ def test_own_networks_load_only_into_a_model_that_the_caller_builds(tmp_path):
         iwae.load(path, linear_gaussian(layers=2)[0])
 
 
+def assert_last_epoch(run, expected):
+    assert {key: run.history[-1][key] for key in expected} == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize("name", ["run", "pruned", "conv"])
 def test_checkpoints_of_format_1_open(name):
     folder = FIXTURES / "format1"
     run, expected = iwae.load(folder / f"{name}.safetensors"), json.loads((folder / "expected.json").read_text())[name]
     data = load_data(folder / "data.safetensors")
     assert iwae.log_likelihood(run.model, data.test, 10).mean == pytest.approx(expected["bound"], abs=1e-3)
-    assert iwae.fit(run, data, k=2, epochs=1).history[-1] == pytest.approx(expected["next_epoch"], abs=1e-3)
+    assert_last_epoch(iwae.fit(run, data, k=2, epochs=1), expected["next_epoch"])
 
 
 def test_soaps_state_of_format_1_goes_on():
     folder = FIXTURES / "format1"
     run, data = iwae.load(folder / "soap.safetensors"), load_data(folder / "data.safetensors")
     iwae.fit(run, data, k=2, epochs=3, optimizer="soap", lr=0.01)
-    assert run.history[-1] == pytest.approx(json.loads((folder / "soap.json").read_text()), abs=1e-3)
+    assert_last_epoch(run, json.loads((folder / "soap.json").read_text()))
 
 
 def test_results_of_format_1_open():

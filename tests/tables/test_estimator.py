@@ -54,7 +54,7 @@ def test_intervals_and_draws_cover_new_rows(fitted):
 
 def test_odd_rows_are_found_with_their_cells(fitted):
     rows = orders(200, seed=6).reset_index(drop=True)
-    rows.loc[3, "price"] += 150
+    rows.loc[3, ["items", "price"]] = 7, 430.0  # each is usual alone
     rows.loc[7, "region"] = "moon"
     rows.loc[9, "change"] = -1e30
     found = fitted.explain(rows)
