@@ -29,6 +29,7 @@ def read(tmp_path):
         ("Yes|no|YES|-|?", "binary", [1, 0, 1, np.nan, np.nan]),
         ("none|some|all|NA|none", "category", [1, 2, 0, np.nan, 1]),
         ("caf\xe9|cafe\u0301|New York|New\xa0York|new  york", "binary", [0, 0, 1, 1, 1]),
+        (">50K|>50K.|\uff1e50K|<=50K.", "binary", [1, 1, 1, 0]),
         ("1|2|3+|3+|3+|1", "category", [0, 1, 2, 2, 2, 0]),
         ("1|2|5|1|2|5|1|2|5", "ordinal", [1, 2, 5] * 3),
         ("2024-03-01|2024-03-03|2024-03-02T12:00", "time", [0, 2 * DAY, 1.5 * DAY]),

@@ -86,6 +86,14 @@ def test_a_model_from_train_does_the_jobs_and_gets_a_tables_report(command, type
     assert (pd.read_csv("codes.csv").filter(like="h1").var() >= 0.01).all()
 
 
+def test_a_report_on_the_training_rows_says_so(command):
+    pd.DataFrame(table(40), columns=list("abcde")).to_csv("rows.csv", index=False)
+    command("impute", "rows.csv", "--save-model", "model.safetensors")
+    command("report", "model.safetensors", "--data", "rows.csv", "--samples", 5)
+    page = Path("report.html").read_text()
+    assert "flatters the model" in page and "test NLL" not in page and "has not seen" not in page
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -52,12 +52,13 @@ def test_intervals_and_draws_cover_new_rows(fitted):
     assert (first["change"] - second["change"])[shown["change"].isna()].std() == pytest.approx(2**0.5, rel=0.25)
 
 
-def test_odd_rows_are_found_with_their_cells(fitted):
+def test_odd_rows_are_found_with_their_cells(fitted, caplog):
     rows = orders(200, seed=6).reset_index(drop=True)
     rows.loc[3, ["items", "price"]] = 7, 430.0  # each is usual alone
     rows.loc[7, "region"] = "moon"
     rows.loc[9, "change"] = -1e30
     found = fitted.explain(rows)
+    assert "holds 'moon', which training never saw" in caplog.text
     assert set(found["score"].nlargest(3).index) == {3, 7, 9} and np.isfinite(found["score"]).all()
     assert "price: " in found["odd_cells"][3] and found["odd_cells"][7].startswith("region: new, expected")
     np.testing.assert_allclose(fitted.score_samples(rows[::-1][:50]), -found["score"][::-1][:50], rtol=1e-4)

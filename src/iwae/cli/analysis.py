@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import suppress
+from dataclasses import replace
 
 from iwae.base.errors import IwaeError
 from iwae.data.splits import Data
@@ -12,6 +13,8 @@ from iwae.report.page import Findings
 
 
 def findings(study: Study) -> Findings:
+    if not (held_out := bool({"test", ""} & set(study.splits))):  # the table commands train on every row
+        study = replace(study, splits={"": study.split("train")})
     run, estimates, metrics = study.run, {"test": study.test}, {}
     data = Data(study.split("train"), study.splits.get("validation"), study.split("test"))
     try:
@@ -24,4 +27,4 @@ def findings(study: Study) -> Findings:
             metrics["probe"] = linear_probe(run.model, data, seed=study.seed)
     stages = [len(list(rows)) for _, rows in itertools.groupby(row["lr"] for row in run.history)]
     marked = stages if 1 < len(stages) <= 8 and sum(stages) == run.epoch and max(stages) > 1 else []
-    return Findings(run, data, estimates, study.activity, metrics, marked, seed=study.seed)
+    return Findings(run, data, estimates, study.activity, metrics, marked, seed=study.seed, held_out=held_out)

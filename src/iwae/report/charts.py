@@ -72,12 +72,13 @@ def bound_by_samples(estimates: Mapping[str, Estimate]) -> Any:
     for name, estimate in estimates.items():
         axes.plot(list(estimate.by_samples), [-bound for bound in estimate.by_samples.values()], marker="o", label=name)
     log_scale(axes, "x")
-    axes.legend()
+    if len(estimates) > 1:
+        axes.legend()
     return axes
 
 
 def pareto_histogram(estimate: Estimate) -> Any:
-    axes, values = new_axes("Pareto k-hat", "test examples"), estimate.pareto_k.numpy()
+    axes, values = new_axes("Pareto k-hat", "examples"), estimate.pareto_k.numpy()
     values = values[np.isfinite(values)]
     axes.hist(values.clip(max=np.percentile(values, 99.5)), bins=30, color=BLUE, rwidth=0.92)
     mark(axes, estimate.pareto_k_limit, f"reliable up to {estimate.pareto_k_limit:.2f}")
@@ -85,7 +86,7 @@ def pareto_histogram(estimate: Estimate) -> Any:
 
 
 def ess_histogram(estimate: Estimate) -> Any:
-    axes = new_axes(f"effective sample size, of {estimate.samples:,}", "test examples")
+    axes = new_axes(f"effective sample size, of {estimate.samples:,}", "examples")
     axes.hist(estimate.ess.numpy(), bins=np.geomspace(0.999, estimate.samples + 0.01, 30), color=BLUE, rwidth=0.92)
     log_scale(axes, "x")
     return axes

@@ -37,6 +37,7 @@ class Findings:
     settings: dict[str, Any] = field(default_factory=dict)  # those that the run does not hold
     before: dict[str, Any] | None = None  # the run's settings before a change of objective
     seed: int = 0
+    held_out: bool = True  # or else the training examples stand in for the test examples
 
     @cached_property
     def table(self) -> TableFindings | None:
@@ -88,6 +89,7 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
     }
     return environment.get_template("page.html").render(
         run=run,
+        tested="test" if findings.held_out else "training",
         model=run.model,
         data=run.model.schema,
         objective=_objective(findings),

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from iwae.base.errors import IwaeError
+from iwae.base.progress import log
 from iwae.data.columns import CLASSES, KINDS, LEFT_OUT, Column
 from iwae.data.readers.cells import GAPS, loose_value, parse_cell, pattern_of
 from iwae.data.readers.sheets import Sheet
@@ -116,7 +117,7 @@ class Cells:
         return [None if text.lower() in marks or parse_cell(text, ".") in self.gap_numbers else text for text in texts]
 
     def levels(self) -> tuple[str, ...]:
-        """Spellings that differ only in letter case are one level, under the commonest of them."""
+        """Spellings that differ only in case, width or a final full stop are one level, under the commonest of them."""
         by_count = sorted(zip(-self._counts(), map(str, self.words), self.words, strict=True), reverse=True)
         spelling = {level_key(word): word for _, _, word in by_count if word is not None}
         return tuple(spelling[key] for key in sorted(spelling))
@@ -138,8 +139,14 @@ class Cells:
             self.written_as = None if self.is_numeric or np.isnan(values).all() else self.pattern()
             return values
         codes = self.codes(column.levels)
-        if column.kind == "ordinal" and (unknown := codes == len(column.levels)).any():
-            self._refuse(self.distinct[0][unknown.argmax()], f"which is not one of {', '.join(column.levels)}. {FIX}")
+        if (unknown := codes == len(column.levels)).any():
+            first = self.distinct[0][unknown.argmax()]
+            if column.kind == "ordinal":
+                self._refuse(first, f"which is not one of {', '.join(column.levels)}. {FIX}")
+            log.warning(
+                f"{self._described(first)}, which training never saw. Rows with a new class there ({unknown.sum():,} "
+                "in all) score very low. If it is a misspelling, correct it."
+            )
         return codes
 
     def _number(self, cell: Any) -> float | None:
@@ -154,9 +161,12 @@ class Cells:
     def _for_each_row(self, values: Any) -> np.ndarray:
         return np.append(np.asarray(values, np.float64), np.nan)[self.distinct[0]]
 
-    def _refuse(self, index: int, reason: str) -> None:
+    def _described(self, index: int) -> str:
         place = self.sheet.place(int((self.distinct[0] == index).argmax()), self.column)
-        raise IwaeError(f"{place}, holds {str(self.distinct[1][index])[:60]!r}, {reason}")
+        return f"{place}, holds {str(self.distinct[1][index])[:60]!r}"
+
+    def _refuse(self, index: int, reason: str) -> None:
+        raise IwaeError(f"{self._described(index)}, {reason}")
 
 
 def infer_column(cells: Cells, given: str | list[str] | None) -> tuple[Column, np.ndarray | None]:
@@ -243,7 +253,7 @@ def _measured(column: Column, values: np.ndarray, origin: bool = True) -> Column
 def level_key(word: str) -> str:
     if len(word) > 1 and (number := parse_cell(word, ".")) is not None and number == number:
         return text_of(number)
-    word = " ".join(unicodedata.normalize("NFC", word).split())
+    word = " ".join(unicodedata.normalize("NFKC", word).split()).removesuffix(".") or word
     return word if len(word) == 1 else word.casefold()  # a and A may well be two classes
 
 

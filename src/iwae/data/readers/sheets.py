@@ -90,7 +90,9 @@ def _workbook_sheet(path: Path, request: Request) -> Sheet:
             raise IwaeError(f"key is {wanted!r}, but the sheets of {path} are {', '.join(map(repr, sheets))}.")
         if wanted not in sheets and len(sheets) > 1:
             log.info(f"{path}: read the first sheet, {sheets[0]!r}. Set key for another.")
-        grid = pd.read_excel(book, wanted if wanted in sheets else sheets[0], header=None, dtype=object, na_filter=False)
+        grid = pd.read_excel(
+            book, wanted if wanted in sheets else sheets[0], header=None, dtype=object, na_filter=False
+        )
     limits.check_values(grid.shape, str(path))
     grid = grid.mask(grid.eq("")).dropna(how="all").dropna(how="all", axis=1)
     records = [
