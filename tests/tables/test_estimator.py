@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,6 +64,12 @@ def test_odd_rows_are_found_with_their_cells(fitted, caplog):
     assert set(found["score"].nlargest(3).index) == {3, 7, 9} and np.isfinite(found["score"]).all()
     assert "price: " in found["odd_cells"][3] and found["odd_cells"][7].startswith("region: new, expected")
     np.testing.assert_allclose(fitted.score_samples(rows[::-1][:50]), -found["score"][::-1][:50], rtol=1e-4)
+
+
+def test_an_odd_time_is_expected_soon_after_the_rows_own_earlier_one(fitted):
+    row = orders(1, seed=8).assign(sent=lambda row: row["placed"] + pd.Timedelta("9h"))
+    expected = re.search("sent: [^,]+, expected ([^;]+)", fitted.explain(row)["odd_cells"].item())[1]
+    assert pd.Timedelta("5min") < pd.Timestamp(expected) - row["placed"].item() < pd.Timedelta("1h")
 
 
 def test_a_score_does_not_depend_on_the_number_of_cells(fitted):

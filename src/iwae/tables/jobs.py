@@ -28,6 +28,7 @@ from iwae.tables.table import Table, from_model
 from iwae.tables.training import HIDDEN_SHARE, train_on
 
 ODD_NATS, MOST_ODD_CELLS = 3.0, 3
+LEAST_DEPARTURE = 0.02  # in the column's standard deviations
 
 
 class Jobs:
@@ -99,7 +100,14 @@ class Jobs:
         scores, excess, expected = self.scorer.score(x)
         columns, notes = self.filler.columns, np.full(len(x), "", object)
         actual, usual = (from_model(rows.nan_to_num(0.0), columns, valid=rows is not x) for rows in (x, expected))
-        oddest = excess.nan_to_num(0.0).topk(min(MOST_ODD_CELLS, x.shape[1]))
+        usual = [
+            own if column.after is None else own - usual[column.after] + actual[column.after]
+            for own, column in zip(usual, columns, strict=True)
+        ]
+        # A rare figure right beside the expected one, 1.85 among 1.80s and 1.90s, is a surprise but nothing to act on.
+        space = self.filler.space
+        apart = space.by_column((space.vectors(x) - space.vectors(expected)).abs()) > LEAST_DEPARTURE
+        oddest = excess.nan_to_num(0.0).where(apart, 0).topk(min(MOST_ODD_CELLS, x.shape[1]))
         for rank, position in itertools.product(range(oddest.values.shape[1]), range(len(columns))):
             rows = ((oddest.indices[:, rank] == position) & (oddest.values[:, rank] > ODD_NATS)).nonzero()[:, 0].numpy()
             column = columns[position]
