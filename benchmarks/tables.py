@@ -75,11 +75,11 @@ def through_vectors(imputer, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def forests(frame: pd.DataFrame) -> pd.DataFrame:
-    """missForest's scheme, with 50 extremely randomised trees and four rounds."""
+    """missForest's scheme, with 50 extremely randomised trees and four rounds. Leaves of one row do worse."""
     filled, classes = plain_fill(frame), classes_of(frame)
     for name in list(frame.columns[frame.isna().any()]) * 4:
         others, gaps = pd.get_dummies(filled.drop(columns=name)).to_numpy(float), frame[name].isna().to_numpy()
-        forest = (ExtraTreesClassifier if name in classes else ExtraTreesRegressor)(50, random_state=0)
+        forest = (ExtraTreesClassifier if name in classes else ExtraTreesRegressor)(50, min_samples_leaf=3, random_state=0)
         filled.loc[gaps, name] = forest.fit(others[~gaps], frame[name][~gaps]).predict(others[gaps])
     return filled
 
@@ -157,7 +157,7 @@ def outliers(folder: Path) -> None:
         usual = np.random.default_rng(0).permutation(np.flatnonzero(~odd))
         train, test = usual[: len(usual) // 2], np.append(usual[len(usual) // 2 :], np.flatnonzero(odd))
         scaled = StandardScaler().fit(x[train]).transform(x)
-        detectors = knn.KNN(), iforest.IForest(random_state=0), gmm.GMM(4, random_state=0), ecod.ECOD()
+        detectors = knn.KNN(method="mean"), iforest.IForest(random_state=0), gmm.GMM(4, random_state=0), ecod.ECOD()
         scores = [detector.fit(scaled[train]).decision_function(scaled[test]) for detector in detectors]
         return [
             100 * roc_auc_score(odd[test], s)
