@@ -79,7 +79,9 @@ def forests(frame: pd.DataFrame) -> pd.DataFrame:
     filled, classes = plain_fill(frame), classes_of(frame)
     for name in list(frame.columns[frame.isna().any()]) * 4:
         others, gaps = pd.get_dummies(filled.drop(columns=name)).to_numpy(float), frame[name].isna().to_numpy()
-        forest = (ExtraTreesClassifier if name in classes else ExtraTreesRegressor)(50, min_samples_leaf=3, random_state=0)
+        forest = (ExtraTreesClassifier if name in classes else ExtraTreesRegressor)(
+            50, min_samples_leaf=3, random_state=0
+        )
         filled.loc[gaps, name] = forest.fit(others[~gaps], frame[name][~gaps]).predict(others[gaps])
     return filled
 

@@ -114,7 +114,8 @@ def noise_columns(units: Sequence[int] | None, shape: Sequence[int]) -> np.ndarr
     """In a latent map, a unit is a channel."""
     if units is None:
         return np.arange(math.prod(shape))
-    places = math.prod(shape[1:])
+    if (places := math.prod(shape[1:])) == 1:
+        return np.array(units)
     return (np.array(units)[:, None] * places + np.arange(places)).ravel()
 
 

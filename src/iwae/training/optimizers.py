@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from iwae.base.errors import IwaeError
 from iwae.base.import_paths import label
@@ -25,20 +26,23 @@ class ReleasedAdam:
     def __init__(self, theta: list[Tensor], m: list[Tensor], v: list[Tensor], finished_steps: int) -> None:
         self.theta, self.m, self.v, self.t = theta, m, v, finished_steps
         self.param_groups: list[dict[str, Any]] = [{}]
-        self.roots = [torch.empty_like(moment) for moment in v]
+        self.saturated = [torch.tensor(1e30, device=theta[0].device) for _ in theta]  # counts with no bias correction
+        # The nearest beta to 1, which leaves its moment as it is. CUDA and MPS hold betas in the weights' own type.
+        self.unchanged = 1 - torch.finfo(torch.float64 if theta[0].is_cpu else theta[0].dtype).eps / 2
 
     @torch.no_grad()
     def step(self) -> None:
-        group = self.param_groups[0]
+        group, g = self.param_groups[0], [parameter.grad for parameter in self.theta]
         b1, b2 = group["betas"]
         self.t += 1
         rate = group["lr"] * math.sqrt(1 - b2**self.t) / (1 - b1**self.t)
-        for theta, m, v, root in zip(self.theta, self.m, self.v, self.roots, strict=True):
-            assert theta.grad is not None
-            g = theta.grad.add(theta, alpha=group["weight_decay"]) if group["weight_decay"] else theta.grad
-            theta.addcdiv_(m, torch.sqrt(v, out=root).add_(group["eps"]), value=-rate)
-            m.lerp_(g, 1 - b1)
-            v.lerp_(torch.mul(g, g, out=root), 1 - b2)
+        self._usual_adam(self.m, rate, self.unchanged, self.unchanged, 0.0)  # theta -= rate m / (sqrt(v) + eps)
+        self._usual_adam(g, 0.0, b1, b2, group["weight_decay"])  # m and v take in the gradient
+
+    def _usual_adam(self, g: list[Any], lr: float, b1: float, b2: float, decay: float) -> None:
+        """PyTorch's one-pass kernel does either half in a third of the time that separate operations take."""
+        fixed = {"eps": self.param_groups[0]["eps"], "fused": True, "amsgrad": False, "maximize": False}
+        adam(self.theta, g, self.m, self.v, [], self.saturated, lr=lr, beta1=b1, beta2=b2, weight_decay=decay, **fixed)
 
 
 def hyperparameters(settings: Settings, lr: float) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Loss(nn.Module):
         if settings.hide_cells:
             shares = settings.hide_cells * uniform("hidden share", 1)
             hidden = (uniform("hidden cells", x[0].numel()) < shares).reshape(x.shape)
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=settings.precision == "bf16"):
+        with torch.autocast(x.device.type, torch.bfloat16) if settings.precision == "bf16" else nullcontext():
             context, state = self.model.observe(batch.condition, state)
             value, bound = surrogate(
                 self.model, x, noise, settings, context, offsets, settings.kl_weight_at(step), hidden

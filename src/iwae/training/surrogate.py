@@ -11,7 +11,7 @@ from iwae.base.errors import IwaeError
 from iwae.models.densities import Density
 from iwae.models.model import Model
 from iwae.models.trace import Noise, Trace, drawn, total
-from iwae.objectives import coefficients, resample
+from iwae.objectives import OBJECTIVES, coefficients, resample
 from iwae.training.settings import Settings
 
 FILLING_WEIGHT = 4.0  # of a hidden cell's conditional log-likelihood, beside the bound on the visible cells
@@ -38,9 +38,9 @@ def surrogate(
         h, log_q = draw(layer, q)
         return valves.fit(h), log_q
 
-    trace = model.trace(
-        x, through_a_valve if settings.k > 1 or settings.path_only else draw, settings.k, context, hidden
-    )
+    two_sets_of_weights = settings.built_in_objective and OBJECTIVES[settings.objective].q is not None
+    choice = through_a_valve if two_sets_of_weights or settings.path_only else draw
+    trace = model.trace(x, choice, settings.k, context, hidden)
     log_w = trace.log_weights
     weighted = trace if kl_weight == 1 else _with_kl_weight(trace, kl_weight)
     if settings.built_in_objective:
@@ -56,7 +56,8 @@ def surrogate(
         # log p(cell | the visible cells), by importance sampling and by the model's guess.
         filling = (log_w.detach().log_softmax(1).unsqueeze(2) + cells).logsumexp(1).sum(1) + guessed.sum((1, 2))
         value, log_w = value + FILLING_WEIGHT * filling, log_w + cells.sum(2)
-    return value, log_w.detach().logsumexp(1) - math.log(log_w.shape[1])
+    log_w = log_w.detach()
+    return value, log_w[:, 0] if settings.k == 1 else log_w.logsumexp(1) - math.log(log_w.shape[1])
 
 
 def _estimator(

@@ -11,6 +11,7 @@ from iwae.training.hooks import Hook
 from iwae.training.monitor import monitored_rows
 
 OVERFITTED_NATS, OVERFITTED_SHARE = 0.5, 0.02
+BASELINE_EXAMPLES = 2000  # enough for a warning, and quick beside a single epoch
 
 
 def why_useless(run: Run, data: Data) -> str | None:
@@ -25,7 +26,8 @@ def why_useless(run: Run, data: Data) -> str | None:
         held_out = isinstance(data.validation, Split)
         nll = row.get("validation_nll" if held_out else "train_nll", math.nan)
         scored = monitored_rows(model, model_input(data.validation, model.schema) if held_out else train)
-        if nll >= (baseline := independent_nll(model, train, scored)):
+        some = train[:: len(train) // BASELINE_EXAMPLES + 1]
+        if nll >= (baseline := independent_nll(model, some, scored)):
             parts = "pixels" if model.schema.image_shape else "columns"
             return (
                 f"The model is no better than independent {parts}: its {'validation' if held_out else 'training'} "
