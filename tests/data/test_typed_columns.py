@@ -71,6 +71,15 @@ def test_encodings(read, encoding, name, cells):
     assert (column.name, list(column.levels)) == (name, cells)
 
 
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("cp1251", "Казань"), ("gbk", "上海北京"), ("utf-8", "é"), ("utf-16", "é")]
+)
+def test_letters_far_into_a_file_decide_its_encoding(read, monkeypatch, encoding, word):
+    monkeypatch.setattr("iwae.data.readers.text.BLOCK_BYTES", 64)
+    column, _ = read(["plain"] * 200 + [word] * 20 + ["plain"] * 200, encoding)
+    assert set(column.levels) == {"plain", word}
+
+
 def test_a_given_encoding_overrules(tmp_path):
     (tmp_path / "t.csv").write_text("Łódź,b\n1.5,2\n2.5,3\n4,1", "cp1250")
     assert iwae.load_dataset(tmp_path / "t.csv", encoding="cp1250").schema.columns == ("Łódź", "b")

@@ -17,6 +17,7 @@ from iwae.data.readers.opening import open_bytes
 Record = tuple[int, list[str]]
 """The line on which a row starts, from 1, and its cells."""
 
+BLOCK_BYTES = 2**18
 WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # What spreadsheets save. Among all that there are, a few accented letters would fit dozens.
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "gb18030", "cp932"]
@@ -24,7 +25,9 @@ ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp
 
 def find_encoding(path: Path) -> str:
     with open_bytes(path) as file:
-        content = file.read()
+        # The library holds several copies, and plain ASCII tells it nothing. A character may end in the next block.
+        blocks = itertools.pairwise(itertools.chain([b"\xff"], iter(lambda: file.read(BLOCK_BYTES), b"")))
+        content = b"".join(block for before, block in blocks if not (before.isascii() and block.isascii()))
     if content.startswith(WORKBOOK_MARKS):
         raise IwaeError(f"{path} is not text: it may be a workbook. Save the table as CSV, or rename it .xlsx.")
 
