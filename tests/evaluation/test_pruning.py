@@ -6,6 +6,7 @@ from scipy import stats
 from torch import nn
 
 import iwae
+from iwae.base.errors import NotPrunable
 from iwae.evaluation.pruning import keep_units
 from iwae.evaluation.units_curve import nll_by_units_kept
 from networks.example import Decoder, Encoder
@@ -55,6 +56,18 @@ def test_a_removed_unit_is_held_at_its_mean(digits, build, tmp_path):
 def test_a_whole_layer_is_refused_with_its_activities(trained, activity):
     with pytest.raises(iwae.IwaeError, match=f"every unit of layer 1, whose activities are: {activity[0].max():.3g}, "):
         iwae.prune(trained.model, activity, threshold=1e6)
+
+
+def test_a_collapsed_layer_does_not_stop_the_pipeline_but_a_wrong_threshold_does(digits):
+    model = iwae.mlp(digits, latent=3)
+    for parameter in model.encoders.parameters():
+        nn.init.zeros_(parameter)
+    collapsed = iwae.unit_activity(model, digits.train)
+    with pytest.raises(NotPrunable, match="every unit"):
+        iwae.prune(model, collapsed)
+    with pytest.raises(iwae.IwaeError, match="every unit") as refusal:
+        iwae.prune(model, collapsed, threshold=99)
+    assert not isinstance(refusal.value, NotPrunable)
 
 
 class Skipping(nn.Linear):

@@ -30,7 +30,8 @@ def prune(model: Model, activity: Activity, threshold: float = ACTIVE_FROM) -> M
     for layer, variances in enumerate(activity, start=1):
         if not (variances >= threshold).any() and not model.spares_a_unit:
             shown = ", ".join(f"{variance:.3g}" for variance in variances.sort(descending=True).values)
-            raise IwaeError(
+            # At the paper's threshold the layer has collapsed: a finding for the report, and no mistake of the user's.
+            raise (NotPrunable if threshold <= ACTIVE_FROM else IwaeError)(
                 f"A threshold of {threshold:g} would remove every unit of layer {layer}, whose activities are: "
                 f"{shown}. Lower the threshold (prune.threshold) below the first of these, or train for longer."
             )
