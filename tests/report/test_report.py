@@ -16,7 +16,7 @@ from iwae.report.page import draw_figures, render_page
 from iwae.report.pictures import reconstruct
 from iwae.report.published import published_result
 from iwae.training.recipes import resolve_settings
-from iwae.training.verdict import why_overfitted
+from iwae.training.verdict import why_overfitted, why_unfinished
 from tests.helpers import small_mlp, table
 
 MARKUP = "<b>$x^$ & y</b>"
@@ -142,6 +142,13 @@ def test_a_sweep_of_a_unit_that_the_decoder_ignores_changes_nothing(digits):
 def test_overfitting_is_a_rise_on_held_out_examples_alone(trained, seen, validation, overfitted):
     history = [{"epoch": n + 1, "seen_nll": seen[n], "validation_nll": validation[n]} for n in range(3)]
     assert ("about 2 epochs" in (why_overfitted(replace(trained, history=history)) or "")) == overfitted
+
+
+@pytest.mark.parametrize(("step", "last", "unfinished"), [(500, 95, True), (500, 99.5, False), (5000, 95, False)])
+def test_a_short_run_that_still_improves_is_called_unfinished(trained, step, last, unfinished):
+    history = [{"validation_nll": bound} for bound in (200, 100, last)]
+    run = replace(trained, history=history, position=replace(trained.position, step=step))
+    assert ("fell by 5.00" in (why_unfinished(run) or "")) == unfinished
 
 
 @pytest.mark.parametrize(

@@ -36,9 +36,12 @@ def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epoch
     else:
         axes.locator_params("x", integer=True)
     edges = [0.5 + end for end in itertools.accumulate(stage_epochs, initial=0)]
+    scaled = math.log if logarithmic else float
+    room_for_a_name = 0.04 * (scaled(edges[-1]) - scaled(edges[0]))
     for number, (start, end) in enumerate(itertools.pairwise(edges), start=1):
         if end > start:
             axes.axvspan(start, end, color=GREY, alpha=0.13 * (number % 2), lw=0)
+        if scaled(end) - scaled(start) > room_for_a_name:
             middle = math.sqrt(start * end) if logarithmic else (start + end) / 2
             name = f"s{number}" if number <= 8 else "then"
             axes.text(middle, 1.01, name, transform=axes.get_xaxis_transform(), ha="center", fontsize=8, color="#555")

@@ -23,7 +23,7 @@ from iwae.report.drawing import as_png, styled
 from iwae.report.pictures import extreme_pictures, model_pictures
 from iwae.report.published import published_range, published_result
 from iwae.report.table_findings import TableFindings, study_table
-from iwae.training.verdict import why_overfitted, why_useless
+from iwae.training.verdict import why_overfitted, why_unfinished, why_useless
 
 
 @dataclass
@@ -95,7 +95,9 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
         objective=_objective(findings),
         scores={name: estimate.metrics() for name, estimate in findings.estimates.items()},
         baseline=independent_nll(run.model, data.train, data.test[: len(findings.order)], findings.seed),
-        alerts=list(filter(None, [why_useless(run, data) or why_overfitted(run), test.warning()])),
+        alerts=list(
+            filter(None, [why_useless(run, data) or why_overfitted(run) or why_unfinished(run), test.warning()])
+        ),
         loose=bool(test.warning()),
         last_gain=test._last_gain(),
         paired="seen_nll" in charts.paired_bounds(run.history),

@@ -1,4 +1,4 @@
-"""Saying so when a run has learned nothing, or has learned its examples by heart."""
+"""Saying so when a run has learned nothing, has learned its examples by heart, or has barely begun."""
 
 import math
 
@@ -11,6 +11,7 @@ from iwae.training.hooks import Hook
 from iwae.training.monitor import monitored_rows
 
 OVERFITTED_NATS, OVERFITTED_SHARE = 0.5, 0.02
+FEW_STEPS, STILL_FALLING_SHARE = 2000, 0.01
 BASELINE_EXAMPLES = 2000  # enough for a warning, and quick beside a single epoch
 
 
@@ -49,6 +50,20 @@ def why_overfitted(run: Run) -> str | None:
     return (
         f"The model has overfitted: since epoch {best['epoch']:,} its validation bound has risen by {rise:.2f} nats, "
         f"while that of the training examples fell. Train for about {best['epoch']:,} epochs, or with smaller networks."
+    )
+
+
+def why_unfinished(run: Run) -> str | None:
+    """Presets count epochs, so a small data set gets very few steps."""
+    bounds = [row["validation_nll"] for row in run.history if "validation_nll" in row]
+    if run.step >= FEW_STEPS or len(bounds) < 3:
+        return None
+    fall = bounds[-1 - len(bounds) // 3] - bounds[-1]
+    if fall <= max(OVERFITTED_NATS, STILL_FALLING_SHARE * abs(bounds[-1])):
+        return None
+    return (
+        f"The model is still learning: it has had only {run.step:,} steps, and in the last third of them its "
+        f"validation bound fell by {fall:.2f} nats. Train for more epochs, or try recipe=best with budget=5m."
     )
 
 
