@@ -42,7 +42,11 @@ def outcome(record: Record) -> str:
     if "test" not in results:
         return f"stopped after {epochs(record):,} epochs"
     units = f" ({'+'.join(map(str, results['units'].values()))})" if "units" in results else ""
-    return f"**{results['test']['nll']:.2f}{units}**"
+    return f"**{results['test']['nll']:.2f}{units}**{unusual_bound(results['test'])}"
+
+
+def unusual_bound(score: dict[str, Any]) -> str:
+    return "" if score["samples"] == SAMPLES else f", -L_{score['samples']}"
 
 
 def stands_for(record: Record, dataset: str, layers: int, objective: str, k: int) -> bool:
@@ -114,10 +118,13 @@ def plot(records: dict[str, Record]) -> Axes:
             label = f"{name}, {threads} thread(s), -L_{points[0]['samples']}"
             (line,) = axes.plot(minutes, [point["test_nll"] for point in points], marker=".", label=label)
             if "test" in record["results"]:
-                axes.plot(minutes[-1], record["results"]["test"]["nll"], "*", color=line.get_color(), markersize=9)
+                end = minutes[-1], record["results"]["test"]["nll"]
+                axes.plot(*end, "*", color=line.get_color(), markersize=9)
+                bound = unusual_bound(record["results"]["test"]).removeprefix(", ")
+                axes.annotate(bound, end, xytext=(8, -3), textcoords="offset points", color=line.get_color())
     axes.plot([], "*", color=drawing.GREY, markersize=9, label=f"-L_{SAMPLES} at the end")
     axes.axhline(BEST_ONE_LAYER, color=drawing.GREY, ls="--", label=f"the paper's best one layer, -L_{SAMPLES}")
-    axes.set(ylim=(BEST_ONE_LAYER - 1.5, 100), xlim=(0, None))
+    axes.set(ylim=(None, 100), xlim=(0, None))
     axes.legend()
     return axes
 

@@ -20,7 +20,7 @@ def test_the_manual_shows_the_records():
 def test_only_an_unchanged_run_fills_a_cell_of_the_paper():
     def table(**changes):
         parameters = results.DEFAULTS | {"preset": "paper"} | changes
-        found = {"test": {"nll": 12.345}, "units": {"layer1": 7, "layer2": 3}}
+        found = {"test": {"nll": 12.345, "samples": 5000}, "units": {"layer1": 7, "layer2": 3}}
         return results.paper_table({"run": {"parameters": parameters, "results": found}})
 
     assert "| 2 | IWAE | 5 | 83.89 (21+5): **12.35 (7+3)** |" in table(layers=2, k=5)
