@@ -18,6 +18,15 @@ PAGE, PLOT = ROOT / "docs/results.md", ROOT / "docs/nll-by-time.png"
 DEFAULTS = {"dataset": "mnist", "layers": 1, "objective": "iwae", "k": 1, "recipe": "released", "seed": 0}
 DATASETS = {"mnist": "MNIST", "omniglot": "Omniglot", "mnist_fixed": "Fixed MNIST"}
 BEST_ONE_LAYER = TEST_NLL["mnist", 1, "iwae", 50].nll
+MODERN_DATASETS = {"mnist": "MNIST", "mnist_fixed": "Fixed MNIST", "fashion_mnist": "Fashion-MNIST"}
+MODERN = [
+    ("IWAE, two layers, k=50 (Burda et al., 2016)", "82.90", "85.32", "", ""),
+    ("Two layers of MLP, VampPrior (Tomczak and Welling, 2018)", "81.24", "", "", ""),
+    ("Two convolutional layers, VampPrior (the same)", "79.75", "81.09", "", ""),
+    ("Two convolutional layers, exemplar prior (Norouzi et al., 2020)", "79.58", "", "224.63", ""),
+    ("Convolutional, inverse autoregressive flow (Kingma et al., 2016)", "79.10", "79.88", "", ""),
+    ("NVAE (Vahdat and Kautz, 2020)", "78.01", "", "", "21 hours on two V100s"),
+]
 
 
 def read_records(folder: Path = ROOT / "metrics/paper") -> dict[str, Record]:
@@ -76,6 +85,19 @@ def paper_table(records: dict[str, Record]) -> str:
     return table(["Layers", "Objective", "k", *DATASETS.values()], rows)
 
 
+def modern_table(records: dict[str, Record]) -> str:
+    ours = [
+        [
+            f"Ours, `{name}`",
+            *(outcome(record) if record["parameters"]["dataset"] == data else "" for data in MODERN_DATASETS),
+            f"{minutes_by_stage(record)[-1]:.0f} minutes on {processors(record)}",
+        ]
+        for name, record in records.items()
+        if record["parameters"]["recipe"] == "best"
+    ]
+    return table(["Model", *MODERN_DATASETS.values(), "Training"], [*MODERN, *ours])
+
+
 def processors(record: Record) -> str:
     threads: dict[str, list[str]] = {}
     for machine in record["processors"]:
@@ -101,9 +123,9 @@ def runs_table(records: dict[str, Record]) -> str:
 
 def page_with_tables(records: dict[str, Record]) -> str:
     text = PAGE.read_text()
-    for name, content in (("runs", runs_table(records)), ("paper", paper_table(records))):
+    for name, make_table in {"modern": modern_table, "runs": runs_table, "paper": paper_table}.items():
         before, marker, rest = text.partition(f"<!-- {name} -->\n")
-        text = f"{before}{marker}\n{content}\n{rest[rest.index('<!-- end -->') :]}"
+        text = f"{before}{marker}\n{make_table(records)}\n{rest[rest.index('<!-- end -->') :]}"
     return text
 
 

@@ -77,7 +77,9 @@ def test_the_released_recipe_follows_the_authors_curve(mnist):
     assert ours == pytest.approx([126.3, 106.5], rel=0.015)
 
 
-@pytest.mark.parametrize("name", ["fast_seed0", "l1_vae_k1", "l1_iwae_k5"])
+@pytest.mark.parametrize(
+    "name", ["fast_seed0", "l1_vae_k1", "l1_iwae_k5", pytest.param("best_1h", marks=pytest.mark.slow)]
+)
 def test_the_shipped_weights_are_those_of_their_record(mnist, name):
     run, record = iwae.load(ROOT / f"models/{name}.safetensors"), results.read_records()[name]
     last = record["stages"]["train@s8"]
