@@ -78,16 +78,16 @@ def jax_peer(work, k, images, k_axis, draw_first):
     return train if work == "train" else evaluate
 
 
-def torch_peer(work, k, images, compiled):
+def torch_peer(work, k, images, compiled, device="cpu"):
     import torch
     from torch import nn
 
     def network(shapes):
         return nn.Sequential(*[module for shape in shapes for module in (nn.Linear(*shape), nn.Tanh())][:-1])
 
-    encoder, decoder = network(SHAPES[:3]), network(SHAPES[3:])
+    encoder, decoder = network(SHAPES[:3]).to(device), network(SHAPES[3:]).to(device)
     optimizer = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], 1e-3, eps=1e-4, fused=True)
-    data, calls = torch.from_numpy(images), itertools.count()
+    data, calls = torch.from_numpy(images).to(device), itertools.count()
     torch.set_flush_denormal(True)
 
     def log_weights(x, noise):
@@ -107,9 +107,9 @@ def torch_peer(work, k, images, compiled):
 
     def train():
         first = next(calls) * BATCH % (len(data) - BATCH)
-        x = (torch.rand(BATCH, 784) < data[first : first + BATCH]).float()
+        x = (torch.rand(BATCH, 784, device=device) < data[first : first + BATCH]).float()
         optimizer.zero_grad()
-        value = loss(x, torch.randn(k, BATCH, 50))
+        value = loss(x, torch.randn(k, BATCH, 50, device=device))
         value.backward()
         optimizer.step()
         assert math.isfinite(value.item())
@@ -118,11 +118,19 @@ def torch_peer(work, k, images, compiled):
     @torch.no_grad()
     def evaluate():
         x = data[next(calls)][None].bernoulli()
-        chunks = [log_weights(x, torch.randn(SAMPLES // 5, 1, 50)) for _ in range(5)]  # chunks stay in the cache
+        count = 5 if x.is_cpu else 1  # chunks stay in the cache
+        chunks = [log_weights(x, torch.randn(SAMPLES // count, 1, 50, device=device)) for _ in range(count)]
         assert math.isfinite(torch.cat(chunks).logsumexp(0))
         return 1
 
     return train if work == "train" else evaluate
+
+
+def milliseconds(once, seconds):
+    done, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < seconds:
+        done += once()
+    return 1000 * elapsed / done
 
 
 def main(peer, work, k, path):
@@ -135,10 +143,7 @@ def main(peer, work, k, path):
     once = variants[np.min(timings, axis=0).argmin()]
     print("ready", flush=True)
     for line in sys.stdin:
-        done, started = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - started) < float(line):
-            done += once()
-        print(1000 * elapsed / done, flush=True)
+        print(milliseconds(once, float(line)), flush=True)
 
 
 if __name__ == "__main__":

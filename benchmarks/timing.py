@@ -17,9 +17,9 @@ logging.getLogger("iwae").setLevel(logging.ERROR)
 class Training:
     """Called with seconds, returns the milliseconds of one step of `iwae.fit`, its validation included."""
 
-    def __init__(self, data, layers=1, threads=None, **options):
+    def __init__(self, data, layers=1, threads=None, device="cpu", **options):
         self.data, self.options, self.threads = data, options, threads or torch.get_num_threads()
-        self.model = iwae.mlp(data, layers=layers)
+        self.model = iwae.mlp(data, layers=layers).to(device)
         self.milliseconds = 10.0
         self(0.3)
 
@@ -39,8 +39,8 @@ class Training:
 class Evaluation:
     """Called with seconds, returns the milliseconds of L_5000 for one image."""
 
-    def __init__(self, data, layers=1, **options):
-        self.data, self.options, self.model = data, options, iwae.mlp(data, layers=layers)
+    def __init__(self, data, layers=1, device="cpu", **options):
+        self.data, self.options, self.model = data, options, iwae.mlp(data, layers=layers).to(device)
         self.milliseconds = 50.0
         self(0.5)
 

@@ -1,4 +1,6 @@
-"""A device made of the CPU, with the rules of Apple's, which are the strictest. It counts waits for its results."""
+"""A device made of the CPU, with the rules of Apple's, which are the strictest. It counts the host's waits for it."""
+
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -25,7 +27,17 @@ def tensors_in(value):
 
 
 class PretendDevice(TorchFunctionMode):
-    waits = 0
+    def __init__(self, memory=2**30):
+        super().__init__()
+        self.waits, self.memory = 0, mock.patch.object(torch.mps, "recommended_max_memory", lambda: memory)
+
+    def __enter__(self):
+        self.memory.start()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self.memory.stop()
+        return super().__exit__(*error)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
@@ -40,6 +52,7 @@ class PretendDevice(TorchFunctionMode):
             return self.move(name, *args, **kwargs)
         if kwargs.get("device") is not None:
             there, kwargs["device"] = torch.device(kwargs["device"]).type == DEVICE.type, "cpu"
+            self.waits += there and name in ("tensor", "as_tensor")
         elif there:
             self.check(name, args, kwargs)
         if there and kwargs.get("generator") is not None:
@@ -52,6 +65,7 @@ class PretendDevice(TorchFunctionMode):
         if name in ABSENT:
             raise WrongDevice(f"the device has no {name}")
         if name in ("__getitem__", "__setitem__") and on_device(args[0]):  # indices may be anywhere
+            self.waits += any(not on_device(index) or index.dtype == torch.bool for index in tensors_in(args[1]))
             args = args[2:] if tensors_in(args[1]) else ()
         if name not in TAKE_BOTH and any(t.ndim and not on_device(t) for t in tensors_in((args, kwargs))):
             raise WrongDevice(f"{name} mixes the device with the CPU")
@@ -62,7 +76,7 @@ class PretendDevice(TorchFunctionMode):
         else:
             device, dtype = torch._C._nn._parse_to(*args, **{k: v for k, v in kwargs.items() if k != "copy"})[:2]
             there = name != "cpu" and (on_device(tensor) if device is None else device.type == DEVICE.type)
-        self.waits += on_device(tensor) and not there
+        self.waits += on_device(tensor) != there  # a copy in either direction
         moved = tensor.to(dtype or tensor.dtype, copy=there != on_device(tensor) or kwargs.get("copy", False))
         return self.marked(moved, name) if there else moved
 

@@ -8,10 +8,14 @@ import pytest
 import torch
 
 import iwae
+from iwae.base import streams
+from iwae.base.errors import DivergedError
+from iwae.base.words import placed
 from iwae.cli import analysis
 from iwae.evaluation.pruning import pruning_obstacle
 from iwae.evaluation.study import Study
 from iwae.report.page import draw_figures, render_page
+from iwae.training import loop
 from iwae.training.options import OPTIMIZERS
 from tests.devices.pretend import DEVICE, PretendDevice, WrongDevice
 from tests.helpers import small_mlp
@@ -106,11 +110,53 @@ def test_the_table_jobs(device):
     assert isinstance(table.sample(5), pd.DataFrame)
 
 
-def test_a_step_waits_for_the_device_once(digits):
-    def waits(batch_size):
-        with PretendDevice() as pretended:
-            steps = iwae.fit(small_mlp(digits).to(DEVICE), digits, k=2, epochs=1, batch_size=batch_size).step
-        return np.array([pretended.waits, steps])
+def test_a_device_draws_the_same_numbers(device):
+    examples, units = np.array([0, 5, 2**31 + 7, 2**40]), np.array([3, 0, 999])
+    for key in (0, 7, 2**63, 2**64 - 1, streams.stream(0, "test")):
+        here, there = (streams.children(key, placed(examples, place)) for place in (torch.device("cpu"), device))
+        assert torch.equal(streams.uniform(there, range(784)).cpu(), streams.uniform(here, range(784)))
+        noise = streams.KeyedNoise(key, placed(examples, device), range(3, 500))(1, units)
+        assert noise.device.type == device.type
+        expected = streams.KeyedNoise(key, examples, range(3, 500))(1, units)
+        torch.testing.assert_close(noise.cpu(), expected, atol=1e-3, rtol=0)
 
-    more_waits, more_steps = waits(10) - waits(50)
-    assert more_waits <= more_steps
+
+@pytest.mark.parametrize(
+    ("network", "settings"),
+    [
+        (small_mlp, {}),
+        (small_mlp, {"resample": 2, "optimizer": "adam", "shuffle": True, "clip_spikes": 3, "hide_cells": 0.5}),
+        (lambda few: iwae.ladder(few, hidden=4, prior="mixture"), {"objective": "dreg"}),
+    ],
+)
+def test_a_step_never_waits_for_the_device(digits, network, settings, monkeypatch):
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_TICKS", 1000)
+    few = iwae.Data(digits.train[:60])
+
+    def waits(batch_size):
+        model = network(few)
+        with PretendDevice() as pretended:
+            iwae.fit(model.to(DEVICE), few, k=3, epochs=1, batch_size=batch_size, **settings)
+        return pretended.waits
+
+    assert waits(5) == waits(30)
+
+
+def test_data_that_a_device_cannot_hold_train_alike(digits):
+    def trained(memory):
+        with PretendDevice(memory) as pretended:
+            run = iwae.fit(small_mlp(digits).to(DEVICE), digits, k=2, epochs=1)
+        return run.history, pretended.waits
+
+    (small, many_waits), (large, few_waits) = trained(digits.train.values.nbytes), trained(2**30)
+    assert small == large
+    assert many_waits > few_waits
+
+
+def test_a_device_reports_the_step_that_diverged(digits, device):
+    steps = []
+    for place in ("cpu", device):
+        with pytest.raises(DivergedError) as error:
+            iwae.fit(small_mlp(digits).to(place), digits, epochs=1, optimizer="sgd", lr=1e6, backend="reference")
+        steps.append(error.value.step)
+    assert 1 < steps[0] == steps[1]

@@ -4,6 +4,8 @@ import torch
 
 from iwae.base.errors import IwaeError
 
+BYTES_FOR_A_CELL = 512  # 32 float32 tensors of that many cells take a quarter of the memory
+
 
 def resolve_device(name: str | torch.device) -> torch.device:
     if name == "auto":
@@ -19,6 +21,18 @@ def resolve_device(name: str | torch.device) -> torch.device:
             "Set it to cpu or auto, or install a PyTorch build for that device."
         ) from None
     return device
+
+
+def memory_of(device: torch.device) -> int:
+    """In bytes. It is the whole and not what is free, so that a resumed run divides its work as before."""
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
+    return torch.get_device_module(device).get_device_properties(device).total_memory
+
+
+def cells_at_once(device: torch.device, on_the_cpu: int) -> int:
+    """A CPU is fastest with what fits its caches, and any other device with few and large calls."""
+    return on_the_cpu if device.type == "cpu" else memory_of(device) // BYTES_FOR_A_CELL
 
 
 def has_fast_bf16(name: str) -> bool:

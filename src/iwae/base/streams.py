@@ -2,7 +2,7 @@
 
 Each number is a hash of its address: (seed, purpose, position), then example, sample and unit. So a draw does not
 depend on batching, chunking, threads or what was drawn before, and a checkpoint needs no generator state.
-`kernels/common/random.h` computes the same numbers.
+Where an address holds a tensor, the draw is made on its device. `kernels/common/random.h` computes the same numbers.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-Keys = NDArray[np.uint64]
+from iwae.base.words import Words, as_float, as_words, constant, low_half, shifted
 
 
 def stream(seed: int, purpose: str, *position: int) -> int:
@@ -33,47 +33,43 @@ def permutation(key: int, size: int) -> NDArray[np.int64]:
     return np.argsort(children(key, np.arange(size)), kind="stable")
 
 
-def children(keys: int | Keys, indices: ArrayLike) -> Keys:
+def children(keys: int | Words, indices: ArrayLike | Tensor) -> Words:
     """Output number `index` of the SplitMix64 generator that each key starts: [*keys, indices]."""
-    steps = (np.asarray(indices).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    z = np.asarray(keys, dtype=np.uint64)[..., None] + steps
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    starts, steps = as_words(keys, indices), as_words(indices, keys) + 1
+    z = starts[..., None] + steps * constant(0x9E3779B97F4A7C15, steps)
+    z = (z ^ shifted(z, 30)) * constant(0xBF58476D1CE4E5B9, z)
+    z = (z ^ shifted(z, 27)) * constant(0x94D049BB133111EB, z)
+    return z ^ shifted(z, 31)
 
 
-def uniform(keys: Keys, columns: ArrayLike) -> Tensor:
+def uniform(keys: Words, columns: ArrayLike | Tensor) -> Tensor:
     """Multiples of 2^-24 in [0, 1): [*keys, columns]."""
-    return _as_float(_bits(keys, columns), 8).mul_(2.0**-24)
+    return as_float(_bits(keys, columns), 8).mul_(2.0**-24)
 
 
-def normal(keys: Keys, columns: ArrayLike) -> Tensor:
+def normal(keys: Words, columns: ArrayLike | Tensor) -> Tensor:
     """Standard normal draws by the Box-Muller transform, which reach 6.6 sigma: [*keys, columns]."""
     first = _bits(keys, columns)
-    second = _mix(first + keys.astype(np.uint32)[..., None])
-    radius = _as_float(first, 1).add_(0.5).mul_(2.0**-31).log_().mul_(-2).sqrt_()
-    return radius.mul_(_as_float(second, 8).add_(0.5).mul_(math.pi * 2.0**-24).cos_())
+    second = _mix(first + low_half(keys)[..., None])
+    radius = as_float(first, 1).add_(0.5).mul_(2.0**-31).log_().mul_(-2).sqrt_()
+    return radius.mul_(as_float(second, 8).add_(0.5).mul_(math.pi * 2.0**-24).cos_())
 
 
-def _bits(keys: Keys, columns: ArrayLike) -> NDArray[np.uint32]:
-    low, high = keys.astype(np.uint32)[..., None], (keys >> np.uint64(32)).astype(np.uint32)[..., None]
-    bits = _mix(low + np.asarray(columns).astype(np.uint32) * np.uint32(0x9E3779B9))
+def _bits(keys: Words, columns: ArrayLike | Tensor) -> Words:
+    low, high = low_half(keys)[..., None], low_half(shifted(keys, 32))[..., None]
+    bits = _mix(low + low_half(as_words(columns, keys)) * constant(0x9E3779B9, low))
     bits ^= high
     return _mix(bits)
 
 
-def _mix(z: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def _mix(z: Words) -> Words:
     """A 32-bit bijection with full avalanche, in place. The constants are those of Wellons' lowbias32."""
-    z ^= z >> np.uint32(16)
-    z *= np.uint32(0x7FEB352D)
-    z ^= z >> np.uint32(15)
-    z *= np.uint32(0x846CA68B)
-    z ^= z >> np.uint32(16)
+    z ^= shifted(z, 16)
+    z *= constant(0x7FEB352D, z)
+    z ^= shifted(z, 15)
+    z *= constant(0x846CA68B, z)
+    z ^= shifted(z, 16)
     return z
-
-
-def _as_float(bits: NDArray[np.uint32], dropped: int) -> Tensor:
-    return torch.from_numpy((bits >> np.uint32(dropped)).view(np.int32).astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -81,14 +77,13 @@ class KeyedNoise:
     """The posterior's noise for some examples and samples of one stream."""
 
     key: int
-    examples: NDArray[np.int64]
+    examples: Words
     samples: range
 
-    def __call__(self, layer: int, units: ArrayLike) -> Tensor:
+    def __call__(self, layer: int, units: ArrayLike | Tensor) -> Tensor:
         """[examples, samples, units]. A pruned model passes its units' original indices, and so keeps their noise."""
         layer_key = int(children(self.key, [layer])[0])
-        samples = np.arange(self.samples.start, self.samples.stop)
-        return normal(children(children(layer_key, self.examples), samples), units)
+        return normal(children(children(layer_key, self.examples), self.samples), units)
 
 
 def seed_globals(key: int) -> None:

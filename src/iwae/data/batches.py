@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from iwae.base import streams
 from iwae.base.errors import IwaeError
+from iwae.base.words import Words, placed
 from iwae.data.inputs import model_input
 from iwae.data.schema import Schema
 from iwae.data.splits import Split
@@ -22,17 +23,25 @@ class Batch:
     examples: NDArray[np.int64]  # the numbers that key these examples' noise
     condition: Tensor | None = None
     noise: list[Tensor] | None = None  # for each layer, where it was drawn in advance
+    on_device: Tensor | None = None  # `examples`, once the batch has left the CPU
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: slice) -> "Batch":
-        condition = None if self.condition is None else self.condition[rows]
-        return Batch(self.x[rows], self.examples[rows], condition, self.noise and [layer[rows] for layer in self.noise])
+        condition, on_device = (None if part is None else part[rows] for part in (self.condition, self.on_device))
+        noise = self.noise and [layer[rows] for layer in self.noise]
+        return Batch(self.x[rows], self.examples[rows], condition, noise, on_device)
+
+    @property
+    def addresses(self) -> Words:
+        """`examples`, for draws that are made where the batch is."""
+        return self.examples if self.on_device is None else self.on_device
 
     def to(self, like: Tensor) -> "Batch":
         """On the device of `like`, and of its float type. Whole-number conditions stay whole."""
-        return Batch(self.x.to(like), self.examples, moved(self.condition, like), self.noise)
+        on_device = None if like.is_cpu else placed(self.addresses, like.device)
+        return Batch(self.x.to(like), self.examples, moved(self.condition, like), self.noise, on_device)
 
     @classmethod
     def from_items(cls, collated: Any, first_example: int, conditional: bool) -> "Batch":

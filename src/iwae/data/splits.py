@@ -12,6 +12,7 @@ from torch import Tensor
 
 from iwae.base import streams
 from iwae.base.errors import IwaeError
+from iwae.base.words import Words
 from iwae.data.schema import Schema
 
 SPLITS = ("train", "validation", "test")
@@ -58,12 +59,12 @@ class Split:
         """The float tensor that an evaluation with this seed scores."""
         return self.draw(streams.stream(seed, "evaluation pixels"), self.rows)
 
-    def draw(self, key: int, examples: NDArray[np.int64], index: Any = slice(None)) -> Tensor:
+    def draw(self, key: int, examples: Words, index: Any = slice(None)) -> Tensor:
         """`values[index]` as floats. Under dynamic binarisation each pixel is `uniform < intensity`."""
         values = self.values[index]
         if not self.dynamic:
             return values if values.is_floating_point() else values.float()
-        uniform = streams.uniform(streams.children(key, examples), np.arange(values.shape[1]))
+        uniform = streams.uniform(streams.children(key, examples), range(values.shape[1]))
         bits = (uniform.mul_(self.full_scale) < values).float()
         return bits.masked_fill_(values.isnan(), torch.nan) if values.is_floating_point() else bits
 

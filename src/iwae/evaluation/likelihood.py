@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from iwae.base import streams
+from iwae.base.devices import cells_at_once
 from iwae.base.errors import IwaeError
 from iwae.base.progress import Progress, log
 from iwae.base.validation import check_count
@@ -21,7 +22,7 @@ from iwae.kernels.evaluate import binding
 from iwae.models.model import Model, check_model
 from iwae.models.wild_cells import name_cell, wild_cells
 
-# Work in one call. For PyTorch the cells bound the memory; for the native code, the wait for Ctrl-C.
+# Work in one call on the CPU. For PyTorch the cells bound the memory; for the native code, the wait for Ctrl-C.
 CELLS_AT_ONCE = {"reference": 2**20, "fused": 2**26}
 MAX_ROWS = 2**17
 LOWEST = torch.finfo(torch.float32).min
@@ -66,7 +67,8 @@ class Scoring:
         self.samples, self.seed = check_count("samples", samples), check_count("seed", seed, least=0)
         self.backend = choose_backend(backend, "Evaluation", lambda: model_obstacle(model), binding.library)
         self.log_weights = _fused(model) if self.backend == "fused" else _reference(model)
-        default = _default_batch_size(self.source, samples, self.backend)
+        self.cells = cells_at_once(model.like.device, CELLS_AT_ONCE[self.backend])
+        default = _default_batch_size(self.source, samples, self.cells)
         self.batch_size = default if batch_size is None else check_count("batch_size", batch_size)
         self.chunk_size = None if chunk_size is None else check_count("chunk_size", chunk_size)
 
@@ -89,9 +91,9 @@ class Scoring:
 
     def _score(self, batch: Batch, context: Tensor | None) -> Tensor:
         summary, key = WeightSummary(len(batch), self.samples), streams.stream(self.seed, "evaluation noise")
-        chunk = self.chunk_size or _default_chunk_size(batch, self.backend)
+        chunk = self.chunk_size or _default_chunk_size(batch, self.cells)
         for first in range(0, self.samples, chunk):
-            noise = streams.KeyedNoise(key, batch.examples, range(first, min(first + chunk, self.samples)))
+            noise = streams.KeyedNoise(key, batch.addresses, range(first, min(first + chunk, self.samples)))
             summary.add(self.log_weights(batch, context, noise))
         return finite_table(summary, self.model, batch)
 
@@ -105,20 +107,20 @@ def _fused(model: Model) -> LogWeights:
     return lambda batch, _, noise: evaluator.log_weights(batch.x, noise)
 
 
-def _rows_at_once(cells_in_a_row: int, backend: str) -> int:
+def _rows_at_once(cells_in_a_row: int, cells: int) -> int:
     # Hidden layers take room too, however narrow the data are.
-    return min(max(1, CELLS_AT_ONCE[backend] // max(cells_in_a_row, 512)), MAX_ROWS)
+    return min(max(1, cells // max(cells_in_a_row, 512)), MAX_ROWS)
 
 
-def _default_batch_size(source: Any, samples: int, backend: str) -> int:
+def _default_batch_size(source: Any, samples: int, cells: int) -> int:
     if not isinstance(source, Split):
         return 20
-    rows = _rows_at_once(source.values[0].numel(), backend)
+    rows = _rows_at_once(source.values[0].numel(), cells)
     return min(max(rows // samples, min(rows, 16)), 1000)
 
 
-def _default_chunk_size(batch: Batch, backend: str) -> int:
-    return max(1, _rows_at_once(batch.x[0].numel(), backend) // len(batch))
+def _default_chunk_size(batch: Batch, cells: int) -> int:
+    return max(1, _rows_at_once(batch.x[0].numel(), cells) // len(batch))
 
 
 def finite_table(summary: WeightSummary, model: Model, batch: Batch) -> Tensor:

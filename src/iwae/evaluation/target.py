@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from iwae.base import streams
+from iwae.base.devices import cells_at_once
 from iwae.base.errors import DoesNotApply
 from iwae.data.batches import Batch
 from iwae.data.inputs import model_input
@@ -70,14 +70,15 @@ class Target:
         return _coordinates(self.model.trace(self.batch.x, given(latents), 1, self.context))
 
     def normal(self, key: int, chains: range) -> Tensor:
-        return streams.KeyedNoise(key, self.batch.examples, chains)(0, np.arange(sum(self.sizes))).to(self.batch.x)
+        return streams.KeyedNoise(key, self.batch.addresses, chains)(0, range(sum(self.sizes))).to(self.batch.x)
 
     def uniform(self, key: int, chains: range, count: int) -> Tensor:
-        keys = streams.children(streams.children(key, self.batch.examples), np.arange(chains.start, chains.stop))
-        return streams.uniform(keys, np.arange(count)).to(self.batch.x)
+        keys = streams.children(streams.children(key, self.batch.addresses), chains)
+        return streams.uniform(keys, range(count)).to(self.batch.x)
 
     def chunks(self, chains: int) -> Iterator[range]:
-        size = max(1, CELLS_AT_ONCE // max(self.batch.x.numel(), 512 * len(self.batch)))
+        cells = cells_at_once(self.batch.x.device, CELLS_AT_ONCE)
+        size = max(1, cells // max(self.batch.x.numel(), 512 * len(self.batch)))
         return (range(first, min(first + size, chains)) for first in range(0, chains, size))
 
 

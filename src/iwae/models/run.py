@@ -17,6 +17,12 @@ class Position:
     examples: int = 0
     bound_sum: float = 0.0
 
+    def advance(self, examples: Sequence[int]) -> None:
+        """By steps with so many examples each."""
+        self.step += len(examples)
+        self.batch += len(examples)
+        self.examples += sum(examples)
+
 
 @dataclass(eq=False)
 class Run:
@@ -57,14 +63,14 @@ class Run:
         return {name: total / weight for name, (total, weight) in self.hook_state.get("averages", {}).items()}
 
     def count_steps(self, bound_sums: Sequence[float], examples: Sequence[int]) -> None:
-        """Adds finished steps one by one, so that the sum does not depend on how they were grouped."""
-        position = self.position
-        for bound_sum in bound_sums:
-            position.bound_sum += bound_sum
-        position.step += len(examples)
-        position.batch += len(examples)
-        position.examples += sum(examples)
-        self.batch_nll = -bound_sums[-1] / examples[-1]
+        self.position.advance(examples)
+        for bound_sum, count in zip(bound_sums, examples, strict=True):
+            self._count_bound(bound_sum, count)
+
+    def _count_bound(self, bound_sum: float, examples: int) -> None:
+        """Step by step, so that the sum does not depend on how the steps were grouped."""
+        self.position.bound_sum += bound_sum
+        self.batch_nll = -bound_sum / examples
 
     def resume_from(self, stored: "Run") -> None:
         """Takes over a stored run's state, but keeps this model object."""

@@ -12,14 +12,18 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from iwae.base import streams
+from iwae.base.devices import cells_at_once, memory_of
 from iwae.base.errors import IwaeError
-from iwae.data.batches import Batch, loader_batches
+from iwae.base.words import placed
+from iwae.data.batches import Batch, loader_batches, moved
 from iwae.data.inputs import model_input
 from iwae.data.splits import Split
 from iwae.models.model import Model
 from iwae.models.trace import noise_columns
 from iwae.training import distributed
 from iwae.training.settings import Settings
+
+RESIDENT_SHARE = 0.25  # of a device's memory; larger data stay on the CPU, and are sent a block at a time
 
 
 @dataclass(frozen=True)
@@ -60,19 +64,28 @@ class IndexedFeed(Feed):
 class SplitFeed(IndexedFeed):
     def __init__(self, split: Split, model: Model, settings: Settings) -> None:
         super().__init__(len(split), settings)
-        self.split = split
-        self.columns = [] if None in model.units else list(map(noise_columns, model.units, model.shapes))
+        self.split, self.like, device = split, model.like, model.like.device
+        columns = [] if None in model.units else map(noise_columns, model.units, model.shapes)
+        self.columns = [placed(layer, device) for layer in columns]
+        fits = not self.like.is_cpu and split.values.nbytes <= RESIDENT_SHARE * memory_of(device)
+        self.resident = replace(split, values=moved(split.values, self.like)) if fits else None  # type: ignore[arg-type]
 
     def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
         """Draws for many batches at once, because a draw for one is mostly overhead."""
         settings, size = self.settings, self.settings.batch_size
         pixel_key, noise_key = (streams.stream(settings.seed, purpose, epoch) for purpose in ("pixels", "noise"))
-        order, count = self.order(epoch), size * max(1, 2**17 // (size * max(self.split.shape[1], 100 * k)))
+        widest = max(self.split.shape[1], k * max(100, sum(map(len, self.columns))))
+        order, count = self.order(epoch), size * max(1, cells_at_once(self.like.device, 2**17) // (size * widest))
+        addresses = placed(order, self.like.device)
         for first in range(start * size, self.used, count):
-            examples = order[first : first + count]
-            x = self.split.draw(pixel_key, examples, torch.from_numpy(examples))
-            noise = streams.KeyedNoise(noise_key, examples, range(k))
-            block = Batch(x, examples, noise=[noise(*layer) for layer in enumerate(self.columns)] or None)
+            examples, there = order[first : first + count], addresses[first : first + count]
+            if self.resident is None:
+                x = self.split.draw(pixel_key, examples, torch.from_numpy(examples)).to(self.like)
+            else:
+                x = self.resident.draw(pixel_key, there, there)
+            noise = streams.KeyedNoise(noise_key, there, range(k))
+            layers = [noise(*layer) for layer in enumerate(self.columns)]
+            block = Batch(x, examples, noise=layers or None, on_device=None if x.is_cpu else there)
             yield from (block[row : row + size] for row in range(0, len(block), size))
 
 

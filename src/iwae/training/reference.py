@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -41,11 +40,11 @@ class Loss(nn.Module):
             if batch.noise is not None:
                 return batch.noise[layer]
             key = streams.stream(settings.seed, "noise", epoch)
-            return streams.KeyedNoise(key, batch.examples, range(settings.k))(layer, columns)
+            return streams.KeyedNoise(key, batch.addresses, range(settings.k))(layer, columns)
 
         def uniform(purpose: str, count: int) -> Tensor:
-            keys = streams.children(streams.stream(settings.seed, purpose, epoch), batch.examples)
-            return streams.uniform(keys, np.arange(count)).to(x.device)
+            keys = streams.children(streams.stream(settings.seed, purpose, epoch), batch.addresses)
+            return streams.uniform(keys, range(count))
 
         offsets, hidden = None if settings.resample is None else uniform("resample", 1), None
         if settings.hide_cells:
@@ -69,6 +68,7 @@ class ReferenceBackend:
             self.loss = nn.parallel.DistributedDataParallel(self.loss, find_unused_parameters=True)
         self.learning_norms = _learning_norms(run.model)
         self.batches: Iterator[Batch] | None = None
+        self.unread: list[tuple[Tensor, Batch, int]] = []  # the latest steps' bounds, batches and global sizes
 
     def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
         run, deadline = self.run, time.monotonic() + seconds
@@ -86,8 +86,17 @@ class ReferenceBackend:
                 if time.monotonic() > deadline:
                     break
         finally:
+            self._read_bounds()
             self.stepper.store()
         return False
+
+    def _read_bounds(self) -> None:
+        """All at once, because each look at a device's result waits for everything that it was sent."""
+        steps, self.unread = self.unread, []
+        bounds = torch.stack([bound for bound, _, _ in steps]).tolist() if steps else []
+        for step, (bound, (_, batch, size)) in enumerate(zip(bounds, steps, strict=True), self.run.step - len(steps)):
+            _check_finite(bound, step, batch)
+            self.run._count_bound(bound, size)
 
     def _step(self, batch: Batch, hyperparameters: dict[str, Any]) -> None:
         run, outcomes = self.run, []
@@ -97,16 +106,17 @@ class ReferenceBackend:
             for parameter in self.stepper.parameters:
                 parameter.grad = None
             loss, bound, state, size = self._shared_loss(batch) if self.shared else (*self._loss(batch), len(batch))
-            outcomes.append((bound.item(), state, size))
-            if not math.isfinite(outcomes[0][0]):
-                raise DivergedError(run.step + 1, _largest_value(batch))
+            outcomes.append((bound, state, size))
+            if bound.is_cpu:  # where looking costs nothing, stop before the weights are spoilt
+                _check_finite(outcomes[0][0].item(), run.step, batch)
             loss = loss if self.settings.sums_over_batch else loss / size
             loss.backward()
             return loss.detach()
 
         self.stepper.step(differentiate, hyperparameters)
         bound, run.carried, size = outcomes[0]
-        run.count_steps([bound], [size])
+        self.unread.append((bound, batch, size))
+        run.position.advance([size])
         if run.step % STEPS_BETWEEN_FLUSHES == 0 and isinstance(self.settings.optimizer, str):
             for moment in run.optimizer_state.values():  # else they decay to denormals, which are slow
                 moment.masked_fill_(moment.abs() < 1e-30, 0)
@@ -156,6 +166,11 @@ def _unless_one_value(norms: set[nn.Module]) -> Iterator[None]:
         for norm, handle in zip(norms, handles, strict=True):
             handle.remove()
             norm.train()
+
+
+def _check_finite(bound: float, finished_steps: int, batch: Batch) -> None:
+    if not math.isfinite(bound):
+        raise DivergedError(finished_steps + 1, _largest_value(batch))
 
 
 def _largest_value(batch: Batch) -> str:
