@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.colors import TABLEAU_COLORS
 
 from iwae.base.files import read_json, write_bytes, write_text
 from iwae.report import drawing
@@ -132,6 +133,7 @@ def page_with_tables(records: dict[str, Record]) -> str:
 def plot(records: dict[str, Record]) -> Axes:
     axes = drawing.new_axes("minutes of training", "test NLL bound (nats)")
     axes.figure.set_size_inches(6.4, 4)
+    axes.set_prop_cycle(color=TABLEAU_COLORS.values())  # there are more runs than a report has colours
     for name, record in records.items():
         if (record["parameters"]["dataset"], record["parameters"]["layers"]) == ("mnist", 1):
             minutes, points = minutes_by_stage(record), list(record["stages"].values())
