@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from iwae.pipeline.lock import set_aside_if_damaged
+from iwae.pipeline.lock import recover
 from stages.common.inputs import read_yaml
 from tests.pipeline.project import Project, wait_for
 
@@ -41,7 +41,7 @@ def test_random_kills_end_in_the_same_bytes(tmp_path, backend, epochs, kills):
             output = running.communicate(timeout=rng.uniform(0.02, 0.33) * seconds)[0]
         except subprocess.TimeoutExpired:
             kill(running)
-            set_aside_if_damaged(broken.path / "dvc.lock")
+            recover(broken.path)
             kills -= 1
         else:  # it got to the end, so begin again
             assert running.returncode == 0, output
@@ -62,7 +62,9 @@ def test_evaluation_resumes_and_training_resumes_on_another_processor(tmp_path):
 
     lock = project.path / "dvc.lock"
     lock.write_text(lock.read_text().rpartition("path:")[0] + "pa")
-    assert "was damaged" in project.run("python", "-m", "iwae.pipeline.lock")
+    assert project.run("python", "-m", "iwae.pipeline.lock").count("was damaged") == 1
+    (project.path / ".dvc/tmp/rwlock").write_text("")
+    assert "rwlock was damaged" in project.run("python", "-m", "iwae.pipeline.lock")
     assert "train@s1" not in project.ran("repro", "activity")
     whole, running = project.copy(tmp_path / "whole"), project.start("dvc", "repro", "evaluate@test")
     wait_for(project.resume_files)
