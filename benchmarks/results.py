@@ -20,8 +20,9 @@ DEFAULTS = {"dataset": "mnist", "layers": 1, "objective": "iwae", "k": 1, "recip
 DATASETS = {"mnist": "MNIST", "omniglot": "Omniglot", "mnist_fixed": "Fixed MNIST"}
 BEST_ONE_LAYER = TEST_NLL["mnist", 1, "iwae", 50].nll
 MODERN_DATASETS = {"mnist": "MNIST", "mnist_fixed": "Fixed MNIST", "fashion_mnist": "Fashion-MNIST"}
+BEST_TWO_LAYERS = [f"{TEST_NLL[data, 2, 'iwae', 50].nll:.2f}" for data in ("mnist", "mnist_fixed")]
 MODERN = [
-    ("IWAE, two layers, k=50 (Burda et al., 2016)", "82.90", "85.32", "", ""),
+    ("IWAE, two layers, k=50 (Burda et al., 2016)", *BEST_TWO_LAYERS, "", ""),
     ("Two layers of MLP, VampPrior (Tomczak and Welling, 2018)", "81.24", "", "", ""),
     ("Two convolutional layers, VampPrior (the same)", "79.75", "81.09", "", ""),
     ("Two convolutional layers, exemplar prior (Norouzi et al., 2020)", "79.58", "", "224.63", ""),
