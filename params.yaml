@@ -61,6 +61,7 @@ clip_spikes: null   # times the usual norm of the gradient
 warmup_steps: null
 average: null       # the decay of a moving average of the weights
 precision: null     # float32, bf16
+compile: null       # true: torch.compile; false: no CUDA graphs either
 lr: null            # for all stages
 scheduler: null     # constant, cosine, milestones such as 200-400
 schedule:

@@ -2,9 +2,12 @@
 
 import csv
 import io
+import os
+import sys
 from pathlib import Path
 
 from iwae.base.files import write_text
+from iwae.data.splits import Data
 from iwae.models import checkpoint
 from iwae.models.run import Run
 from iwae.training import recipes
@@ -15,24 +18,29 @@ from iwae.training.resuming import Resume
 from iwae.training.settings import Settings
 from iwae.training.verdict import Verdict
 from stages.common.branch import checkpoint_path
-from stages.common.loading import import_own_code, load_inputs
+from stages.common.loading import import_own_code, load_run, prepared_data
 from stages.common.resume import SAVE_SECONDS, release, resume_file
 from stages.common.runner import Stage, plan, run_stage
 
 
-def train_stage(stage: Stage, name: str, previous: str, curve: Path) -> None:
+def planned_training(name: str, previous: str, data: Data) -> Training:
     planned = plan(name)
-    run, data = load_inputs(checkpoint_path(previous), planned["device"])
-    release(checkpoint_path(previous))
+    run = load_run(checkpoint_path(previous), planned["device"])
     import_own_code(planned)
     stages, settings = [recipes.Stage(planned["epochs"], planned["lr"])], Settings(**planned["settings"]).imported()
     span = range(planned.get("span", 0))
     course = Course(stages, settings, run.epoch, planned["scheduler"], span, planned.get("nominal"))
-    training = Training(run, data, course, planned["backend"])
+    return Training(run, data, course, planned["backend"])
+
+
+def train_stage(stage: Stage, name: str, previous: str, curve: Path) -> None:
+    data = prepared_data()
+    training = planned_training(name, previous, data)
+    release(checkpoint_path(previous))
     hooks = [ShowProgress(name), *[Verdict(data)] * (name == "s8" or previous == "s8")]
-    training.train(hooks, Resume(resume_file(stage.key(training.backend)), SAVE_SECONDS))
+    run = training.train(hooks, Resume(resume_file(stage.key(training.backend)), SAVE_SECONDS))
     checkpoint.save(run, checkpoint_path(name))
-    _write_curve(curve, run, course.epochs)
+    _write_curve(curve, run, training.course.epochs)
 
 
 def _write_curve(path: Path, run: Run, epochs: range) -> None:
@@ -47,6 +55,8 @@ def _write_curve(path: Path, run: Run, epochs: range) -> None:
 
 def main(stage: Stage) -> None:
     name, previous = stage.arguments
+    if os.environ.get("IWAE_LEAVE_TO_PACK"):  # a sweep is asking how far DVC's cache reaches
+        sys.exit(f"{name} is left to the pack.")
     train_stage(stage, name, previous, Path(f"metrics/curves/{name}.csv"))
 
 

@@ -30,7 +30,11 @@ def prepared_data() -> Data:
     return Data(data.train, data.validation, data.test, likelihood=own)
 
 
-def load_inputs(path: Path, device: str = "cpu") -> tuple[Run, Data]:
+def load_run(path: Path, device: str = "cpu") -> Run:
     run = checkpoint.load_named(path, own_paths())
     run.model.to(resolve_device(device))
-    return run, prepared_data()
+    return run
+
+
+def load_inputs(path: Path, device: str = "cpu") -> tuple[Run, Data]:
+    return load_run(path, device), prepared_data()

@@ -4,7 +4,8 @@ import gc
 import hashlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,11 @@ from stages.common.inputs import declared_inputs
 
 
 class Stage:
-    def __init__(self, name: str, arguments: list[str]) -> None:
+    def __init__(self, name: str, arguments: list[str], since: int = STARTED) -> None:
         self.name, self.arguments = name, arguments
         self.inputs = {path: fingerprint(path) for path in declared_inputs(name, arguments[0] if arguments else None)}
         now = time.time_ns()  # imports ran before the fingerprints were taken
-        self._refuse(
-            [path for path in self.inputs if any(STARTED < f.stat().st_mtime_ns <= now for f in files_in(path))]
-        )
+        self._refuse([path for path in self.inputs if any(since < f.stat().st_mtime_ns <= now for f in files_in(path))])
 
     def key(self, *more: str) -> str:
         """Names this work by everything that decides its result."""
@@ -48,11 +47,17 @@ def plan(name: str) -> dict[str, Any]:
 
 
 def run_stage(file: str, work: Callable[[Stage], None]) -> None:
-    try:
+    with errors_as_messages():
         stage = Stage(Path(file).stem, sys.argv[1:])
         work(stage)
         stage.check_inputs_unchanged()
         gc.freeze()  # nothing needs collecting at exit
+
+
+@contextmanager
+def errors_as_messages() -> Iterator[None]:
+    try:
+        yield
     except (IwaeError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:

@@ -29,7 +29,7 @@ def test_import_gives_the_weights_and_adams_state_of_our_own_twelve_steps(comman
         resolve_settings("released", k=5),
     )
     prepare_state(ours := Run(reference.model()), settings)
-    ReferenceBackend(ours, reference, settings).advance(hyperparameters(settings, 1e-3), 12, 1e9)
+    ReferenceBackend(ours, reference, settings).advance([hyperparameters(settings, 1e-3)], 12, 1e9)
     torch.testing.assert_close(imported.model.state_dict(), ours.model.float().state_dict())
     torch.testing.assert_close(
         imported.optimizer_state, {name: slot.float() for name, slot in ours.optimizer_state.items()}

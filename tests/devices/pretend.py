@@ -71,6 +71,8 @@ class PretendDevice(TorchFunctionMode):
             raise WrongDevice(f"{name} mixes the device with the CPU")
 
     def move(self, name, tensor, *args, **kwargs):
+        if kwargs.get("non_blocking") and not tensor.ndim:  # Adam sends its rate to the device that C++ sees
+            return tensor
         if args and isinstance(args[0], Tensor):
             there, dtype = on_device(args[0]), args[0].dtype
         else:

@@ -78,7 +78,7 @@ def test_bound_and_every_gradient(reference, objective):
 def test_twelve_steps(reference, objective):
     run, settings = Run(reference.model()), resolve_settings("released", k=5, objective=objective)
     prepare_state(run, settings)
-    ReferenceBackend(run, reference, settings).advance(hyperparameters(settings, 1e-3), steps=12, seconds=1e9)
+    ReferenceBackend(run, reference, settings).advance([hyperparameters(settings, 1e-3)], steps=12, seconds=1e9)
     assert run.step == 12
     assert_equal(dict(run.model.state_dict()), reference.weights(f"{objective}/trained", run.model))
 

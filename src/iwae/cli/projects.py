@@ -42,6 +42,9 @@ def sweep(
         int | None, Option(min=1, help="Cells at once. Default: as many as the cores hold, or 256 on Slurm.")
     ] = None,
     threads: Annotated[int, Option(min=1, help="For each cell.")] = 1,
+    pack: Annotated[
+        int | None, Option(min=1, help="Runs of one shape that train as one model. Default: 8 on a GPU, else 1.")
+    ] = None,
     slurm: Annotated[bool, Option("--slurm", help="Run as a job array that requeues and resumes.")] = False,
     minutes: Annotated[int, Option(min=3, help="Slurm's time limit. A job that reaches it is requeued.")] = 720,
     sbatch: Annotated[
@@ -64,4 +67,4 @@ def sweep(
     executor = Slurm(jobs or 256, minutes, options) if slurm else Local(jobs or max(1, cores // threads))
     out = out or Path("sweeps", grid or "sweep")
     check_writable(f"{out}.csv")
-    run_sweep(grid, parse_axes(axes or ()), executor, threads, out, dry_run)
+    run_sweep(grid, parse_axes(axes or ()), executor, threads, out, dry_run, pack)

@@ -1,10 +1,11 @@
 """Batches, and one ordered pass over any kind of data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -42,6 +43,16 @@ class Batch:
         """On the device of `like`, and of its float type. Whole-number conditions stay whole."""
         on_device = None if like.is_cpu else placed(self.addresses, like.device)
         return Batch(self.x.to(like), self.examples, moved(self.condition, like), self.noise, on_device)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        """Of batches that bring their noise and no condition."""
+        if len(parts) == 1:
+            return parts[0]
+        noise = [torch.cat(layer) for layer in zip(*(part.noise or () for part in parts), strict=True)]
+        on_device = None if parts[0].on_device is None else torch.cat([part.addresses for part in parts])
+        examples = np.concatenate([part.examples for part in parts])
+        return cls(torch.cat([part.x for part in parts]), examples, None, noise, on_device)
 
     @classmethod
     def from_items(cls, collated: Any, first_example: int, conditional: bool) -> "Batch":

@@ -5,6 +5,7 @@ the optimiser moves wait in the run's optimiser state.
 """
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,10 +17,15 @@ STEPS_BETWEEN_UPDATES = 8
 
 
 class Averaged:
-    def __init__(self, backend: Any, run: Run, decay: float) -> None:
-        self.backend, self.run, self.decay, self.parameters = backend, run, decay, trainable(run)
+    def __init__(self, backend: Any, runs: Sequence[Run], decay: float) -> None:
+        self.backend, self.run, self.decay = backend, runs[0], decay
+        self.pairs = [
+            (parameter, run.optimizer_state[f"{name}/{UNAVERAGED}"])
+            for run in runs
+            for name, parameter in trainable(run).items()
+        ]
 
-    def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
+    def advance(self, hyperparameters: Sequence[dict[str, Any]], steps: int, seconds: float) -> bool:
         run, deadline, last, over = self.run, time.monotonic() + seconds, self.run.step + steps, False
         self._swap()
         try:
@@ -35,12 +41,12 @@ class Averaged:
     def _update(self) -> None:
         # Early on the window is a tenth of the run, so that the first weights are soon forgotten.
         decay = min(self.decay, self.run.step / (self.run.step + 10)) ** STEPS_BETWEEN_UPDATES
-        for name, parameter in self.parameters.items():
-            self.run.optimizer_state[f"{name}/{UNAVERAGED}"].lerp_(parameter.detach(), 1 - decay)
+        for parameter, other in self.pairs:
+            other.lerp_(parameter.detach(), 1 - decay)
 
     @torch.no_grad()
     def _swap(self) -> None:
-        for name, parameter in self.parameters.items():
-            other, own = self.run.optimizer_state[f"{name}/{UNAVERAGED}"], parameter.clone()
+        for parameter, other in self.pairs:
+            own = parameter.clone()
             parameter.copy_(other)
             other.copy_(own)

@@ -1,5 +1,6 @@
 """The seam between the loop and whatever computes its steps."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from iwae.base.import_paths import label
@@ -11,30 +12,37 @@ from iwae.training import distributed
 from iwae.training.averaging import Averaged
 from iwae.training.feeds import Feed, SplitFeed
 from iwae.training.fused import FusedAdam, FusedSoap
+from iwae.training.lockstep import Lockstep, can_be_captured
 from iwae.training.reference import ReferenceBackend
 from iwae.training.settings import Settings
 
 FUSED: dict[str, type[FusedAdam | FusedSoap]] = {"released_adam": FusedAdam, "adam": FusedAdam, "soap": FusedSoap}
 FUSED_SETTINGS = {"k", "objective", "groups", "beta", "alpha", "resample", "optimizer", "eps", "weight_decay"}
-FUSED_SETTINGS |= {"batch_size", "shuffle", "drop_last", "seed", "average"}
+FUSED_SETTINGS |= {"batch_size", "shuffle", "drop_last", "seed", "average", "compile"}
 
 
 class Backend(Protocol):
-    def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
-        """Trains the run for at most `steps` steps or about `seconds`. Returns whether the epoch is over."""
+    def advance(self, hyperparameters: Sequence[dict[str, Any]], steps: int, seconds: float) -> bool:
+        """Trains its runs, each with its own hyperparameters, for at most `steps` steps or about `seconds`.
+
+        Returns whether the epoch is over.
+        """
 
 
 def choose_training_backend(requested: str, model: Model, feed: Feed, settings: Settings) -> str:
     return choose_backend(requested, "Training", lambda: _obstacle(model, feed, settings), binding.library)
 
 
-def make_backend(name: str, run: Run, feed: Feed, settings: Settings) -> Backend:
+def make_backend(name: str, runs: Sequence[Run], feeds: Sequence[Any], each_settings: Sequence[Settings]) -> Backend:
+    """Several runs are a pack."""
+    run, feed, settings = runs[0], feeds[0], each_settings[0]
     if name == "fused":
-        assert isinstance(feed, SplitFeed)
         backend: Backend = FUSED[settings.optimizer](run, feed, settings)
+    elif len(runs) > 1 or can_be_captured(run.model, feed, settings):
+        backend = Lockstep(runs, feeds, each_settings)
     else:
         backend = ReferenceBackend(run, feed, settings)
-    return Averaged(backend, run, settings.average) if settings.average else backend
+    return Averaged(backend, runs, settings.average) if settings.average else backend
 
 
 def _obstacle(model: Model, feed: Feed, settings: Settings) -> str | None:

@@ -71,6 +71,10 @@ class SplitFeed(IndexedFeed):
         self.resident = replace(split, values=moved(split.values, self.like)) if fits else None  # type: ignore[arg-type]
 
     def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
+        size = self.settings.batch_size
+        return (block[row : row + size] for block in self.blocks(epoch, start, k) for row in range(0, len(block), size))
+
+    def blocks(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
         """Draws for many batches at once, because a draw for one is mostly overhead."""
         settings, size = self.settings, self.settings.batch_size
         pixel_key, noise_key = (streams.stream(settings.seed, purpose, epoch) for purpose in ("pixels", "noise"))
@@ -85,8 +89,7 @@ class SplitFeed(IndexedFeed):
                 x = self.resident.draw(pixel_key, there, there)
             noise = streams.KeyedNoise(noise_key, there, range(k))
             layers = [noise(*layer) for layer in enumerate(self.columns)]
-            block = Batch(x, examples, noise=layers or None, on_device=None if x.is_cpu else there)
-            yield from (block[row : row + size] for row in range(0, len(block), size))
+            yield Batch(x, examples, noise=layers or None, on_device=None if x.is_cpu else there)
 
 
 class DatasetFeed(IndexedFeed):

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class FusedAdam(Fused):
         self.trainer = Trainer(run.model, feed.split, settings.model_dump())
         self.pacer = Pacer()
 
-    def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
+    def advance(self, hyperparameters: Sequence[dict[str, Any]], steps: int, seconds: float) -> bool:
         run, size, deadline = self.run, self.settings.batch_size, time.monotonic() + seconds
         remaining, keys = self.upcoming(steps)
         bounds: list[float] = []
@@ -52,7 +53,7 @@ class FusedAdam(Fused):
             threads, slice_seconds = self.pacer.next_call()
             started, cpu_started = time.perf_counter(), time.process_time()
             new = self.trainer.train(
-                remaining[done:], keys, run.step + len(bounds), hyperparameters, threads, slice_seconds
+                remaining[done:], keys, run.step + len(bounds), hyperparameters[0], threads, slice_seconds
             )
             self.pacer.record(threads, len(new), time.perf_counter() - started, time.process_time() - cpu_started)
             bounds += new
@@ -81,7 +82,7 @@ class FusedSoap(Fused):
         self.threads_each = max(1, torch.get_num_threads() // 2)
         self.stepper = Stepper(run, settings)
 
-    def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
+    def advance(self, hyperparameters: Sequence[dict[str, Any]], steps: int, seconds: float) -> bool:
         run, size, deadline = self.run, self.settings.batch_size, time.monotonic() + seconds
         remaining, keys = self.upcoming(steps)
         with one_thread_each() as spread:
@@ -89,7 +90,7 @@ class FusedSoap(Fused):
                 batch = remaining[first : first + size]
                 if not math.isfinite(bound := self._differentiate(batch, keys, spread)):
                     raise DivergedError(run.step + 1)
-                self.stepper.step(lambda: None, hyperparameters, spread)
+                self.stepper.step(lambda: None, hyperparameters[0], spread)
                 run.count_steps([bound], [len(batch)])
                 if time.monotonic() > deadline:
                     break

@@ -1,6 +1,7 @@
 """The training loop. `fit`, the pipeline's stages and the commands all assemble their training here."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -16,10 +17,13 @@ from iwae.training.course import Course
 from iwae.training.feeds import Loading, make_feed
 from iwae.training.hooks import Hook, call, steps_until_due, stop, timed
 from iwae.training.interrupts import deferred_interrupts
+from iwae.training.lockstep import goes_in_lockstep
 from iwae.training.monitor import EpochMonitor, Metric
 from iwae.training.obstacles import check_trainable
 from iwae.training.optimizers import own_rate, prepare_state
+from iwae.training.packing import can_be_packed
 from iwae.training.resuming import Resume
+from iwae.training.settings import Settings
 
 SECONDS_BETWEEN_TICKS = 0.4
 
@@ -38,6 +42,8 @@ class Training:
         metrics: Mapping[str, Metric] | None = None,
     ) -> None:
         self.run, self.course, model, settings = run, course, run.model, course.settings
+        self.train_data = data.train
+        self.hooks: list[Hook] = []
         check_model(model)
         model.to(distributed.join(model.like.device if device is None else resolve_device(device)))
         self.feed = make_feed(data.train, model, settings, loading or Loading())
@@ -57,47 +63,92 @@ class Training:
 
     def train(self, hooks: Sequence[Hook], resume: Resume | None = None) -> Run:
         """In place, from wherever the run stands to the end of the course."""
-        run, started = self.run, []
-        # The run is restored before any hook sees it, and saved after each has had its turn.
-        hooks = [*hooks, *filter(None, [resume])] if distributed.rank() == 0 else []
-        if resume is not None and hooks:
-            resume.restore(run)
-            run.settings = self.course.settings.stored()
-        with deferred_interrupts() as raise_if_interrupted, streams.borrowed_globals(0):
-            try:
-                for hook in hooks:
-                    call([hook], "before_training", run)
-                    started.append(hook)
-                _share_from_first_process(run)
-                prepare_state(run, self.course.settings)  # again, since the state may have been replaced
-                self._epochs(hooks, raise_if_interrupted)
-                call(hooks, "after_training", run)
-            except BaseException as error:
-                stop(started, run, error)
-                raise
-        return run
+        self.attach(hooks, resume)
+        train_together([self])
+        return self.run
 
-    def _epochs(self, hooks: Sequence[Hook], raise_if_interrupted: Callable[[], None]) -> None:
-        run, course, settings = self.run, self.course, None
-        while run.epoch < course.epochs.stop:
-            if settings is None or settings != course.settings_in(run.epoch):
-                settings = course.settings_in(run.epoch)
-                backend = make_backend(self.backend, run, self.feed, settings)
-            hyperparameters = course.hyperparameters(run.epoch, run.history, self.own_rate)
-            run.k, run.lr = settings.k, hyperparameters["lr"]
-            epoch_over = False
-            while not epoch_over:
-                before, steps = run.step, steps_until_due(hooks, run.step)
-                epoch_over = timed(run, "steps", backend.advance, hyperparameters, steps, SECONDS_BETWEEN_TICKS)
-                if run.step > before:
-                    call([h for h in hooks if h.every and run.step % h.every == 0], "after_batches", run)
-                call(hooks, "on_tick", run)
-                raise_if_interrupted()
-            if run.position.examples == 0:
-                raise IwaeError("The training data gave no batch in this epoch. Check the DataLoader.")
-            run.history.append(timed(run, "validation", self.monitor.row, run))
-            run.position, run.carried = Position(run.epoch + 1, run.step), None
-            call(hooks, "after_epoch", run)
+    def attach(self, hooks: Sequence[Hook], resume: Resume | None = None) -> None:
+        """The run is restored before any hook sees it, and saved after each has had its turn."""
+        self.hooks = [*hooks, *filter(None, [resume])] if distributed.rank() == 0 else []
+        if resume is not None and self.hooks:
+            resume.restore(self.run)
+            self.run.settings = self.course.settings.stored()
+
+    @property
+    def packs(self) -> bool:
+        run, settings = self.run, self.course.settings
+        possible = self.backend == "reference" and settings.shared_in_a_pack() is not None
+        return possible and goes_in_lockstep(run.model, self.feed, settings) and can_be_packed(run.model)
+
+    def _settings(self) -> Settings:
+        return self.course.settings_in(self.run.epoch)
+
+    def _keeps_step_with(self, other: "Training") -> bool:
+        def form(one: Training) -> list[Any]:
+            model, shared = one.run.model, one._settings().shared_in_a_pack()
+            return [one.run.epoch, one.run.step, shared, model.architecture, model.units, model.like.device]
+
+        return self is other or (
+            self.packs and other.packs and self.train_data is other.train_data and form(self) == form(other)
+        )
+
+    def _end_epoch(self) -> None:
+        run = self.run
+        if run.position.examples == 0:
+            raise IwaeError("The training data gave no batch in this epoch. Check the DataLoader.")
+        run.history.append(timed(run, "validation", self.monitor.row, run))
+        run.position, run.carried = Position(run.epoch + 1, run.step), None
+        call(self.hooks, "after_epoch", run)
+
+
+def train_together(trainings: Sequence[Training]) -> None:
+    """Each to the end of its course. Those of one shape that stand at the same step are packed into one model."""
+    started: list[list[Hook]] = [[] for _ in trainings]
+    with deferred_interrupts() as raise_if_interrupted, streams.borrowed_globals(0):
+        try:
+            for training, begun in zip(trainings, started, strict=True):
+                for hook in training.hooks:
+                    call([hook], "before_training", training.run)
+                    begun.append(hook)
+                _share_from_first_process(training.run)
+                prepare_state(training.run, training.course.settings)  # again, since the state may have been replaced
+            _epochs(trainings, raise_if_interrupted)
+            for training in trainings:
+                call(training.hooks, "after_training", training.run)
+        except BaseException as error:
+            for training, begun in zip(trainings, started, strict=True):
+                stop(begun, training.run, error)
+            raise
+
+
+def _epochs(trainings: Sequence[Training], raise_if_interrupted: Callable[[], None]) -> None:
+    """The hindmost go first, so runs that were saved at different steps meet again at the end of an epoch."""
+    built_for = None
+    while unfinished := [one for one in trainings if one.run.epoch < one.course.epochs.stop]:
+        first = min(unfinished, key=lambda one: one.run.epoch)
+        pack = [one for one in unfinished if one._keeps_step_with(first)]
+        runs, settings = [one.run for one in pack], [one._settings() for one in pack]
+        if built_for != (pack, settings):
+            built_for, backend = (
+                (pack, settings),
+                make_backend(first.backend, runs, [one.feed for one in pack], settings),
+            )
+        hyperparameters = [one.course.hyperparameters(one.run.epoch, one.run.history, one.own_rate) for one in pack]
+        for run, own in zip(runs, hyperparameters, strict=True):
+            run.k, run.lr = settings[0].k, own["lr"]
+        epoch_over = False
+        while not epoch_over:
+            before, steps = first.run.step, min(steps_until_due(one.hooks, one.run.step) for one in pack)
+            epoch_over = timed(first.run, "steps", backend.advance, hyperparameters, steps, SECONDS_BETWEEN_TICKS)
+            for one in pack:
+                if (step := one.run.step) > before:
+                    call(
+                        [hook for hook in one.hooks if hook.every and step % hook.every == 0], "after_batches", one.run
+                    )
+                call(one.hooks, "on_tick", one.run)
+            raise_if_interrupted()
+        for one in pack:
+            one._end_epoch()
 
 
 def _share_from_first_process(run: Run) -> None:

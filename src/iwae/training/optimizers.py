@@ -1,48 +1,22 @@
 """Optimisers. Their state lives in the run, under the parameters' names, so that every back end shares it."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from iwae.base.errors import IwaeError
 from iwae.base.import_paths import label
 from iwae.models.run import Run
 from iwae.training.options import OPTIMIZERS
 from iwae.training.own_optimizer import OwnOptimizer
+from iwae.training.released_adam import ReleasedAdam
 from iwae.training.settings import Settings
 from iwae.training.soap import Soap, layers_of
 
 BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999), "adamw": (0.9, 0.999), "soap": (0.95, 0.99)}
 TORCH = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD, "rmsprop": torch.optim.RMSprop}
 UNAVERAGED, USUAL_NORM = "unaveraged", "usual_gradient_norm"
-
-
-class ReleasedAdam:
-    """The authors' Adam. It steps with the moments from before this gradient, and its second moment starts at 1."""
-
-    def __init__(self, theta: list[Tensor], m: list[Tensor], v: list[Tensor], finished_steps: int) -> None:
-        self.theta, self.m, self.v, self.t = theta, m, v, finished_steps
-        self.param_groups: list[dict[str, Any]] = [{}]
-        self.saturated = [torch.tensor(1e30, device=theta[0].device) for _ in theta]  # counts with no bias correction
-        # The nearest beta to 1, which leaves its moment as it is. CUDA and MPS hold betas in the weights' own type.
-        self.unchanged = 1 - torch.finfo(torch.float64 if theta[0].is_cpu else theta[0].dtype).eps / 2
-
-    @torch.no_grad()
-    def step(self) -> None:
-        group, g = self.param_groups[0], [parameter.grad for parameter in self.theta]
-        b1, b2 = group["betas"]
-        self.t += 1
-        rate = group["lr"] * math.sqrt(1 - b2**self.t) / (1 - b1**self.t)
-        self._usual_adam(self.m, rate, self.unchanged, self.unchanged, 0.0)  # theta -= rate m / (sqrt(v) + eps)
-        self._usual_adam(g, 0.0, b1, b2, group["weight_decay"])  # m and v take in the gradient
-
-    def _usual_adam(self, g: list[Any], lr: float, b1: float, b2: float, decay: float) -> None:
-        """PyTorch's one-pass kernel does either half in a third of the time that separate operations take."""
-        fixed = {"eps": self.param_groups[0]["eps"], "fused": True, "amsgrad": False, "maximize": False}
-        adam(self.theta, g, self.m, self.v, [], self.saturated, lr=lr, beta1=b1, beta2=b2, weight_decay=decay, **fixed)
 
 
 def hyperparameters(settings: Settings, lr: float) -> dict[str, Any]:

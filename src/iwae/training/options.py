@@ -54,6 +54,9 @@ class Options(TypedDict, total=False):
     precision: Annotated[
         Literal["float32", "bf16"] | None, About("Of the networks in training. Weights and sums stay float32.")
     ]
+    compile: Annotated[
+        bool | None, About("For the reference back end: true uses torch.compile, and false also turns CUDA graphs off.")
+    ]
     batch_size: Annotated[int | None, About("Examples in a step.", 20, COUNT)]
     shuffle: Annotated[bool | None, About("Reshuffle the examples in each epoch.", False)]
     drop_last: Annotated[bool | None, About("Leave out an epoch's last batch if it is short.", False)]

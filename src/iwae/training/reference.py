@@ -1,68 +1,29 @@
 """The reference back end: plain PyTorch, for any model, data and device."""
 
-import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from iwae.base import streams
-from iwae.base.errors import DivergedError
 from iwae.data.batches import Batch
 from iwae.models.model import Model
 from iwae.models.run import Run
 from iwae.training import distributed
 from iwae.training.feeds import Feed
+from iwae.training.loss import Loss, check_finite
 from iwae.training.settings import Settings
 from iwae.training.stepping import Stepper
-from iwae.training.surrogate import surrogate
-
-STEPS_BETWEEN_FLUSHES = 100
-
-
-class Loss(nn.Module):
-    """A module, because DistributedDataParallel wraps a forward pass."""
-
-    def __init__(self, model: Model, settings: Settings) -> None:
-        super().__init__()
-        self.model, self.settings = model, settings
-
-    def forward(
-        self, batch: Batch, epoch: int, step: int, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The loss and the bound, each summed over the batch, and the state to carry on."""
-        settings, x = self.settings, batch.x
-
-        def noise(layer: int, columns: Any) -> Tensor:
-            if batch.noise is not None:
-                return batch.noise[layer]
-            key = streams.stream(settings.seed, "noise", epoch)
-            return streams.KeyedNoise(key, batch.addresses, range(settings.k))(layer, columns)
-
-        def uniform(purpose: str, count: int) -> Tensor:
-            keys = streams.children(streams.stream(settings.seed, purpose, epoch), batch.addresses)
-            return streams.uniform(keys, range(count))
-
-        offsets, hidden = None if settings.resample is None else uniform("resample", 1), None
-        if settings.hide_cells:
-            shares = settings.hide_cells * uniform("hidden share", 1)
-            hidden = (uniform("hidden cells", x[0].numel()) < shares).reshape(x.shape)
-        with torch.autocast(x.device.type, torch.bfloat16) if settings.precision == "bf16" else nullcontext():
-            context, state = self.model.observe(batch.condition, state)
-            value, bound = surrogate(
-                self.model, x, noise, settings, context, offsets, settings.kl_weight_at(step), hidden
-            )
-        return -value.sum(), bound.sum(), None if state is None else state.detach()
 
 
 class ReferenceBackend:
     def __init__(self, run: Run, feed: Feed, settings: Settings) -> None:
         self.run, self.feed, self.settings = run, feed, settings
         self.stepper = Stepper(run, settings)
-        self.loss: nn.Module = Loss(run.model, settings)
+        self.loss: nn.Module = Loss(run.model, [settings])
         self.shared = distributed.processes() > 1
         if self.shared:
             self.loss = nn.parallel.DistributedDataParallel(self.loss, find_unused_parameters=True)
@@ -70,7 +31,7 @@ class ReferenceBackend:
         self.batches: Iterator[Batch] | None = None
         self.unread: list[tuple[Tensor, Batch, int]] = []  # the latest steps' bounds, batches and global sizes
 
-    def advance(self, hyperparameters: dict[str, Any], steps: int, seconds: float) -> bool:
+    def advance(self, hyperparameters: Sequence[dict[str, Any]], steps: int, seconds: float) -> bool:
         run, deadline = self.run, time.monotonic() + seconds
         if self.batches is None:
             self.batches = self.feed.batches(run.epoch, run.position.batch, self.settings.k)
@@ -82,7 +43,7 @@ class ReferenceBackend:
                 if (batch := next(self.batches, None)) is None:
                     self.batches = None
                     return True
-                self._step(batch.to(self.stepper.parameters[0]), hyperparameters)
+                self._step(batch.to(self.stepper.parameters[0]), *hyperparameters)
                 if time.monotonic() > deadline:
                     break
         finally:
@@ -95,7 +56,7 @@ class ReferenceBackend:
         steps, self.unread = self.unread, []
         bounds = torch.stack([bound for bound, _, _ in steps]).tolist() if steps else []
         for step, (bound, (_, batch, size)) in enumerate(zip(bounds, steps, strict=True), self.run.step - len(steps)):
-            _check_finite(bound, step, batch)
+            check_finite(bound, step, batch)
             self.run._count_bound(bound, size)
 
     def _step(self, batch: Batch, hyperparameters: dict[str, Any]) -> None:
@@ -108,7 +69,7 @@ class ReferenceBackend:
             loss, bound, state, size = self._shared_loss(batch) if self.shared else (*self._loss(batch), len(batch))
             outcomes.append((bound, state, size))
             if bound.is_cpu:  # where looking costs nothing, stop before the weights are spoilt
-                _check_finite(outcomes[0][0].item(), run.step, batch)
+                check_finite(outcomes[0][0].item(), run.step, batch)
             loss = loss if self.settings.sums_over_batch else loss / size
             loss.backward()
             return loss.detach()
@@ -117,14 +78,16 @@ class ReferenceBackend:
         bound, run.carried, size = outcomes[0]
         self.unread.append((bound, batch, size))
         run.position.advance([size])
-        if run.step % STEPS_BETWEEN_FLUSHES == 0 and isinstance(self.settings.optimizer, str):
-            for moment in run.optimizer_state.values():  # else they decay to denormals, which are slow
-                moment.masked_fill_(moment.abs() < 1e-30, 0)
+        self.stepper.flush_denormals()
 
     def _loss(self, batch: Batch, rows: slice = slice(None)) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The loss and the bound, each summed over the rows, and the state to carry on."""
         run, part = self.run, batch if rows == slice(None) else batch[rows]
         with _unless_one_value(self.learning_norms if len(part) == 1 else set()):
-            return self.loss(part, run.epoch, run.step, None if run.carried is None else run.carried[rows])
+            value, bound, state = self.loss(
+                part, run.epoch, run.step, None if run.carried is None else run.carried[rows]
+            )
+        return -value.sum(), bound.sum(), state
 
     def _shared_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, int]:
         """DistributedDataParallel averages the gradients, and the sum is wanted."""
@@ -166,16 +129,3 @@ def _unless_one_value(norms: set[nn.Module]) -> Iterator[None]:
         for norm, handle in zip(norms, handles, strict=True):
             handle.remove()
             norm.train()
-
-
-def _check_finite(bound: float, finished_steps: int, batch: Batch) -> None:
-    if not math.isfinite(bound):
-        raise DivergedError(finished_steps + 1, _largest_value(batch))
-
-
-def _largest_value(batch: Batch) -> str:
-    sizes = batch.x.flatten(1).nan_to_num(0.0).abs()
-    row, column = divmod(int(sizes.argmax()), sizes.shape[1])
-    if sizes[row, column] < 100 * max(float(sizes.median()), 3):
-        return ""
-    return f" Example {batch.examples[row] + 1}, column {column + 1}, holds {batch.x.flatten(1)[row, column]:g}."

@@ -13,6 +13,8 @@ from iwae.objectives import OBJECTIVES
 from iwae.training.options import OPTIMIZERS, OPTIONS, Option
 
 OWN_CODE = ("objective", "optimizer", "kl_weight")
+WEIGHING = ("objective", "groups", "beta", "alpha")
+OWN_IN_A_PACK = {*WEIGHING, "seed", "shuffle", "eps", "momentum", "weight_decay", "clip_norm", "clip_spikes"}
 
 # Settings that only some objectives or optimisers read.
 READERS = {
@@ -88,6 +90,8 @@ class Settings(_Declared):
             )
         if self.resample is not None and self.resample > self.k:
             raise ValueError(f"resample is {self.resample}: it should be from 1 to k={self.k}, or unset.")
+        if self.compile and self.built_in_objective and (self.path_only or OBJECTIVES[self.objective].q is not None):
+            raise ValueError(f"compile cannot follow the two backward passes of {self.objective}. Leave compile unset.")
         return self
 
     def effective(self) -> "Settings":
@@ -140,6 +144,17 @@ class Settings(_Declared):
             if step < end:
                 return first + (last - first) * max(step - start, 0) / (end - start)
         return schedule[-1][1]
+
+    def kl_weight_settled(self, step: int) -> bool:
+        """Whether it stays as it is from this step on."""
+        return step >= self.kl_weight[-1][0] if isinstance(self.kl_weight, list) else not callable(self.kl_weight)
+
+    def shared_in_a_pack(self) -> list[Any] | None:
+        """What runs must have in common to train as one batched model. None for a run that cannot."""
+        if not self.built_in_objective or self.free_bits:  # which averages over the whole batch
+            return None
+        shared = [value for name, value in self.stored().items() if name not in OWN_IN_A_PACK]
+        return [*shared, self.path_only, OBJECTIVES[self.objective].q is None]
 
     @property
     def built_in_objective(self) -> bool:

@@ -9,9 +9,11 @@ from torch import Tensor
 from iwae.models.run import Run
 from iwae.training.optimizers import USUAL_NORM, build_optimizer, trainable
 from iwae.training.own_optimizer import OwnOptimizer
+from iwae.training.released_adam import ReleasedAdam
 from iwae.training.settings import Settings
 
 USUAL_NORM_RATE = 0.02
+STEPS_BETWEEN_FLUSHES = 100
 
 
 class Stepper:
@@ -41,9 +43,18 @@ class Stepper:
             self.own.step(clipped, lr)
 
     def store(self) -> None:
-        """Brings the run's record of the optimiser up to date. The built-in ones work on it in place."""
+        """Brings the run's record of the optimiser up to date."""
         if self.own is not None:
             self.own.store()
+        elif isinstance(self.optimizer, ReleasedAdam):
+            self.optimizer.settle()
+
+    def flush_denormals(self) -> None:
+        """Call it after each step. Moments decay to denormals, with which a CPU is slow."""
+        if self.run.step % STEPS_BETWEEN_FLUSHES == 0 and self.own is None and self.parameters[0].is_cpu:
+            self.store()
+            for moment in self.run.optimizer_state.values():
+                moment.masked_fill_(moment.abs() < 1e-30, 0)
 
     def _clip(self) -> None:
         norm = torch.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])

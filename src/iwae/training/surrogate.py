@@ -1,6 +1,7 @@
 """From one pass of the model to a value whose gradient is the estimator."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,8 @@ from iwae.base.errors import IwaeError
 from iwae.models.densities import Density
 from iwae.models.model import Model
 from iwae.models.trace import Noise, Trace, drawn, total
-from iwae.objectives import OBJECTIVES, coefficients, resample
-from iwae.training.settings import Settings
+from iwae.objectives import OBJECTIVES, Coefficients, coefficients, resample
+from iwae.training.settings import WEIGHING, Settings
 
 FILLING_WEIGHT = 4.0  # of a hidden cell's conditional log-likelihood, beside the bound on the visible cells
 
@@ -26,10 +27,12 @@ def surrogate(
     offsets: Tensor | None = None,
     kl_weight: float = 1.0,
     hidden: Tensor | None = None,
+    runs: Sequence[Settings] = (),
 ) -> tuple[Tensor, Tensor]:
     """For each example: the value to ascend, and the true bound L_k, which is what is reported.
 
     Every network runs once, so dropout and batch statistics are those of the samples that were drawn.
+    `runs` are those of a packed model, whose objectives may weigh the samples differently.
     """
     valves = Valves()
     draw = drawn(noise, model.units, model.like)
@@ -44,9 +47,8 @@ def surrogate(
     log_w = trace.log_weights
     weighted = trace if kl_weight == 1 else _with_kl_weight(trace, kl_weight)
     if settings.built_in_objective:
-        value = _estimator(
-            weighted, log_w if kl_weight == 1 else weighted.log_weights, settings, offsets, kl_weight, valves
-        )
+        weighted_log_w = log_w if kl_weight == 1 else weighted.log_weights
+        value = _estimator(weighted, weighted_log_w, runs or [settings], offsets, kl_weight, valves)
     else:
         value = -_own_loss(settings.objective(weighted), len(x))
     if settings.free_bits:
@@ -57,15 +59,16 @@ def surrogate(
         filling = (log_w.detach().log_softmax(1).unsqueeze(2) + cells).logsumexp(1).sum(1) + guessed.sum((1, 2))
         value, log_w = value + FILLING_WEIGHT * filling, log_w + cells.sum(2)
     log_w = log_w.detach()
-    return value, log_w[:, 0] if settings.k == 1 else log_w.logsumexp(1) - math.log(log_w.shape[1])
+    return value, log_w.sum(1) if settings.k == 1 else log_w.logsumexp(1) - math.log(log_w.shape[1])
 
 
 def _estimator(
-    trace: Trace, log_w: Tensor, settings: Settings, offsets: Tensor | None, kl_weight: float, valves: "Valves"
+    trace: Trace, log_w: Tensor, runs: Sequence[Settings], offsets: Tensor | None, kl_weight: float, valves: "Valves"
 ) -> Tensor:
+    settings = runs[0]
     if settings.k == 1 and not settings.path_only:  # every coefficient is 1
         return log_w.squeeze(1)
-    weights = coefficients(log_w.detach(), settings, kl_weight)
+    weights = _coefficients(log_w.detach(), runs, kl_weight)
     if offsets is not None:
         weights = resample(weights, settings, offsets.to(log_w))
     direct = []  # terms whose gradient must reach the weights only directly, and not through the latents
@@ -76,6 +79,14 @@ def _estimator(
         direct.append(kl_weight * weights.q * total(scores))
     value = (weights.q * log_w).sum(1)
     return value + valves.holding_latents(total(direct).sum(1)) if direct else value
+
+
+def _coefficients(log_w: Tensor, runs: Sequence[Settings], kl_weight: float) -> Coefficients:
+    if all(getattr(run, name) == getattr(runs[0], name) for run in runs[1:] for name in WEIGHING):
+        return coefficients(log_w, runs[0], kl_weight)
+    own = [coefficients(rows, run, kl_weight) for rows, run in zip(log_w.chunk(len(runs)), runs, strict=True)]
+    p = torch.cat([part.p for part in own])
+    return Coefficients(p, p if own[0].q is own[0].p else torch.cat([part.q for part in own]))
 
 
 class Valves:

@@ -53,19 +53,27 @@ def model_obstacle(model: Model) -> str | None:
         return "the prior or the posterior is not a plain normal"
     layers = [layer for net in networks for group in net.children() for layer in group.children()]
     plain = all(type(layer) is nn.Linear and layer.bias is not None for layer in layers)
-    patched = any(callable(value) for module in model.modules() for value in vars(module).values())
-    if patched or not plain or len(list(model.parameters())) != 2 * len(layers):
+    if not plain or len(list(model.parameters())) != 2 * len(layers):
         return "the built-in MLPs have been altered"
-    global_hooks = any(getattr(nn.modules.module, f"_global{hooks}", None) for hooks in HOOKS)
-    owners = (*model.modules(), *model.parameters())
-    if any(getattr(owner, hooks, None) for owner in owners for hooks in HOOKS) or global_hooks:
-        return "the networks have PyTorch hooks"
+    if altered := alteration(model):
+        return altered
     if type(model.likelihood) not in (Bernoulli, Gaussian):
         return f"the likelihood is {type(model.likelihood).__name__}, and the kernels have Bernoulli and Gaussian"
     if any(parameter.device.type != "cpu" for parameter in model.parameters()):
         return f"the model is on {model.like.device}"
     if any(parameter.dtype != torch.float32 or not parameter.is_contiguous() for parameter in model.parameters()):
         return "the weights are not contiguous float32"
+    return None
+
+
+def alteration(model: Model) -> str | None:
+    """How a user's code has been attached to the library's networks, if it has."""
+    if any(callable(value) for module in model.modules() for value in vars(module).values()):
+        return "the built-in MLPs have been altered"
+    global_hooks = any(getattr(nn.modules.module, f"_global{hooks}", None) for hooks in HOOKS)
+    owners = (*model.modules(), *model.parameters())
+    if any(getattr(owner, hooks, None) for owner in owners for hooks in HOOKS) or global_hooks:
+        return "the networks have PyTorch hooks"
     return None
 
 

@@ -1,6 +1,5 @@
 """`iwae sweep`: a grid of parameters and seeds, run as DVC experiments."""
 
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,9 +7,10 @@ from tqdm import tqdm
 
 from iwae.base.errors import IwaeError
 from iwae.base.files import write_text
-from iwae.base.progress import log
+from iwae.base.progress import log, silenced
 from iwae.pipeline.sweeps.executors import Local, Slurm
 from iwae.pipeline.sweeps.grid import Axes, Cell, make_cells
+from iwae.pipeline.sweeps.packs import pack_chains
 from iwae.pipeline.sweeps.tables import summarise, write_tables
 from iwae.pipeline.sweeps.timing import Stopwatch
 from iwae.pipeline.sweeps.workspace import Job, Workspace
@@ -18,17 +18,22 @@ from iwae.pipeline.sweeps.workspace import Job, Workspace
 BEFORE_TRAINING = ("prepare", "network", "init")
 
 
-def run_sweep(grid: str | None, axes: Axes, executor: Local | Slurm, threads: int, stem: Path, dry_run: bool) -> None:
+def run_sweep(
+    grid: str | None, axes: Axes, executor: Local | Slurm, threads: int, stem: Path, dry_run: bool, pack: int | None
+) -> None:
     workspace = Workspace.here()
     cells, finished = make_cells(grid, axes), workspace.finished()
     unfinished = [cell for cell in _first_of_each(cells, lambda cell: cell.key) if cell.key not in finished]
-    seconds = _estimate(unfinished, threads)
+    stopwatch = Stopwatch(threads)
+    seconds = _estimate(unfinished, stopwatch)
     waiting = [cell for cell in unfinished if not cell.refusal]
     chains: dict[str, list[Cell]] = {}
     for cell in waiting:
         chains.setdefault(cell.shared_key(*BEFORE_TRAINING, "s1"), []).append(cell)
-    longest_first = sorted(chains.values(), key=lambda chain: -sum(seconds[cell.key] for cell in chain))
-    _announce(cells, unfinished, seconds, longest_first, executor.at_once)
+    packs = pack_chains(list(chains.values()), pack, stopwatch.data_of)
+    jobs = [Job(workspace, [cell for chain in own for cell in chain], threads, len(own) > 1) for own in packs]
+    jobs.sort(key=lambda job: -sum(seconds[cell.key] for cell in job.cells))
+    _announce(cells, unfinished, seconds, jobs, executor.at_once)
     if dry_run:
         return
 
@@ -40,7 +45,7 @@ def run_sweep(grid: str | None, axes: Axes, executor: Local | Slurm, threads: in
             workspace.run_cell(cell, threads, targets=["init"])
     if chains:
         log.info(f"Running. Each cell's log is in {workspace.folder / 'logs'}.")
-        executor.run([Job(workspace, chain, threads) for chain in longest_first], workspace.folder)
+        executor.run(jobs, workspace.folder)
 
     print(write_tables(stem, summarise(workspace, cells)))
     log.info(f"The tables are {stem}.md, .tex and .csv, and the experiments are in dvc exp show.")
@@ -57,18 +62,15 @@ def _first_of_each(cells: Sequence[Cell], key: Callable[[Cell], str]) -> list[Ce
     return list(firsts.values())
 
 
-def _estimate(cells: Sequence[Cell], threads: int) -> dict[str, float]:
+def _estimate(cells: Sequence[Cell], stopwatch: Stopwatch) -> dict[str, float]:
     """A cell whose data or model cannot be built is refused here, before it takes a place in a queue."""
-    stopwatch, seconds, level = Stopwatch(threads), {}, log.level
-    log.setLevel(logging.ERROR)
-    try:
+    seconds = {}
+    with silenced():
         for cell in cells:
             try:
                 seconds[cell.key] = 0.0 if cell.refusal else stopwatch.seconds(cell)
             except IwaeError as error:
                 cell.refusal = str(error)
-    finally:
-        log.setLevel(level)
     return seconds
 
 
@@ -76,7 +78,7 @@ def _announce(
     cells: Sequence[Cell],
     unfinished: Sequence[Cell],
     seconds: dict[str, float],
-    chains: Sequence[list[Cell]],
+    jobs: Sequence[Job],
     at_once: int,
 ) -> None:
     firsts, width = {cell.key: cell for cell in unfinished}, max(len(cell.label) for cell in cells)
@@ -91,9 +93,11 @@ def _announce(
             )
         log.info(f"{cell.label:{width}}  {status}")
     lanes = [0.0] * at_once
-    for chain in chains:
-        lanes[lanes.index(min(lanes))] += sum(seconds[cell.key] for cell in chain)
+    for job in jobs:
+        lanes[lanes.index(min(lanes))] += sum(seconds[cell.key] for cell in job.cells)
+    if packs := [str(len(job.cells)) for job in jobs if job.packed]:
+        log.info(f"Packs of {', '.join(packs)} cells each train as one model. The times are those of single runs.")
     log.info(
-        f"{sum(map(len, chains))} of {len(cells)} cells to run: about {tqdm.format_interval(max(lanes))} "
+        f"{sum(len(job.cells) for job in jobs)} of {len(cells)} cells to run: about {tqdm.format_interval(max(lanes))} "
         f"with {at_once} at once, at this machine's speed."
     )

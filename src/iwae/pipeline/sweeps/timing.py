@@ -25,7 +25,7 @@ class Stopwatch:
 
     def seconds(self, cell: Cell) -> float:
         """Leaves out the optional diagnostics, and does not know what DVC has cached."""
-        data, plans = self._data(cell), cell.plans
+        data, plans = self.data_of(cell), cell.plans
         model, evaluate = planned_model(plans, data), plans["evaluate"]
         continued = [name for name in plans if name.startswith("continue_")]
         stages = [plans[name] for name in (*(f"s{number}" for number in range(1, 9)), *continued)]
@@ -37,7 +37,7 @@ class Stopwatch:
         examples = sum(len(split[: evaluate["examples"]]) for split in (data.train, data.test, data.test) if split)
         return START_UP_SECONDS + training + (1 + len(continued)) * examples * evaluate["samples"] * per_sample
 
-    def _data(self, cell: Cell) -> Data:
+    def data_of(self, cell: Cell) -> Data:
         if (key := cell.shared_key("prepare")) not in self.data:
             plan = cell.plans["prepare"]
             data = load_dataset(planned_source(plan), **plan["options"])

@@ -3,12 +3,15 @@
 import json
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
+
+from ruamel.yaml import YAML
 
 from iwae.base.errors import IwaeError
 from iwae.pipeline.sweeps.grid import Cell
@@ -50,29 +53,35 @@ class Workspace:
 
     def run_cell(self, cell: Cell, threads: int, targets: Sequence[str] = ()) -> None:
         """Runs the whole pipeline and publishes the experiment or, given targets, only fills the shared cache."""
-        variables = environment(OMP_NUM_THREADS=str(threads))
+        with self._logged(self.log(cell)) as log, self._clone(cell) as clone:
+            command = [*DVC, "exp", "run", "--name", cell.experiment, *(f"-S{a}" for a in cell.arguments), *targets]
+            if self._succeeds(command, clone, threads, log) and not targets:
+                # Plain git, because `dvc exp push` exits with 0 when it has pushed nothing.
+                ref = f"refs/exps/{self.commit[:2]}/{self.commit[2:]}/{cell.experiment}"
+                run(clone, "git", "push", "--quiet", "--no-verify", "origin", f"{ref}:{ref}")
+
+    def train_packed(self, cells: Sequence[Cell], threads: int) -> None:
+        """Leaves resume files for the cells' own runs, which train whatever this has not."""
+        with self._logged(self.folder / f"logs/pack-{cells[0].key}.log") as log, ExitStack() as stack:
+            clones = [stack.enter_context(self._clone(cell)) for cell in cells]
+            for cell, clone in zip(cells, clones, strict=True):
+                YAML(typ="safe", pure=True).dump(cell.params, clone / "params.yaml")
+                self._succeeds([*DVC, "repro", "--quiet", "train@s8"], clone, threads, log, IWAE_LEAVE_TO_PACK="1")
+            script = ["stages.pack"] if (clones[0] / "stages/pack.py").exists() else ["iwae.project.stage", "pack"]
+            self._succeeds([sys.executable, "-m", *script, *map(str, clones)], clones[0], threads, log)
+
+    def _succeeds(self, command: Sequence[str], clone: Path, threads: int, log: TextIO, **more: str) -> bool:
+        variables = environment(OMP_NUM_THREADS=str(threads), DVC_SITE_CACHE_DIR=str(clone / ".iwae/site"), **more)
         variables.setdefault("IWAE_RESUME_DIR", str(self.root / ".iwae/resume"))  # which outlives the clone
-        self.log(cell).parent.mkdir(parents=True, exist_ok=True)
-        with self.log(cell).open("a", buffering=1) as log:
+        result = subprocess.run(command, cwd=clone, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        return result.returncode == 0
+
+    @contextmanager
+    def _logged(self, path: Path) -> Iterator[TextIO]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", buffering=1) as log:
             try:
-                with self._clone(cell) as clone:
-                    command = [
-                        *DVC,
-                        "exp",
-                        "run",
-                        "--name",
-                        cell.experiment,
-                        *(f"-S{a}" for a in cell.arguments),
-                        *targets,
-                    ]
-                    variables["DVC_SITE_CACHE_DIR"] = str(clone / ".iwae/site")
-                    result = subprocess.run(
-                        command, cwd=clone, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-                    )
-                    if result.returncode == 0 and not targets:
-                        # Plain git, because `dvc exp push` exits with 0 when it has pushed nothing.
-                        ref = f"refs/exps/{self.commit[:2]}/{self.commit[2:]}/{cell.experiment}"
-                        run(clone, "git", "push", "--quiet", "--no-verify", "origin", f"{ref}:{ref}")
+                yield log
             except (IwaeError, OSError) as error:
                 print(f"Error: {error}", file=log)
 
@@ -99,13 +108,16 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Job:
-    """Cells that share training stages, one after another, so that those are computed once."""
+    """Cells that share training stages, or that are packed. They run one after another."""
 
     workspace: Workspace
     cells: list[Cell]
     threads: int
+    packed: bool = False
 
     def __call__(self) -> None:
+        if self.packed and (waiting := [cell for cell in self.cells if cell.key not in self.workspace.finished()]):
+            self.workspace.train_packed(waiting, self.threads)
         for cell in self.cells:
             if cell.key not in self.workspace.finished():
                 self.workspace.run_cell(cell, self.threads)

@@ -1,0 +1,52 @@
+"""Which cells of a sweep train together, as one batched model."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from iwae.base.progress import log, silenced
+from iwae.data.splits import Data
+from iwae.models.run import Run
+from iwae.pipeline.looking import planned_model
+from iwae.pipeline.sweeps.grid import Cell
+from iwae.training.course import Course
+from iwae.training.loop import Training
+from iwae.training.settings import Settings
+
+RUNS_ON_A_GPU = 8
+STAGES = [f"s{number}" for number in range(1, 9)]
+
+Chain = list[Cell]
+"""Cells that share their first training stage"""
+
+
+def pack_chains(chains: Sequence[Chain], most: int | None, data_of: Callable[[Cell], Data]) -> list[list[Chain]]:
+    """Chains that cannot be packed come alone."""
+    by_shape: dict[str, list[Chain]] = {}
+    for chain in chains:
+        by_shape.setdefault(_shape(chain[0]), []).append(chain)
+    packs = []
+    for alike in by_shape.values():
+        cell = alike[0][0]
+        size = most or (1 if cell.plans["s1"]["device"] == "cpu" else RUNS_ON_A_GPU)
+        if size > 1 and len(alike) > 1 and not _packs(cell, data_of(cell)):
+            if most:
+                log.warning(
+                    f"{cell.label} and its like train one by one. Packs take mlp and resnet, on backend=reference."
+                )
+            size = 1
+        packs += [alike[first : first + size] for first in range(0, len(alike), size)]
+    return packs
+
+
+def _shape(cell: Cell) -> str:
+    stages = [cell.plans[name] for name in STAGES]
+    shared = [[s["epochs"], s["device"], s["backend"], Settings(**s["settings"]).shared_in_a_pack()] for s in stages]
+    return json.dumps([cell.shared_key("prepare", "network"), shared])
+
+
+def _packs(cell: Cell, data: Data) -> bool:
+    """Asked on the CPU, since a login node has no GPU."""
+    first = cell.plans["s1"]
+    backend, settings = first["backend"] if first["device"] == "cpu" else "reference", Settings(**first["settings"])
+    with silenced():
+        return Training(Run(planned_model(cell.plans, data)), data, Course([], settings.imported()), backend).packs
