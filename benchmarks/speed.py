@@ -57,15 +57,15 @@ def main():
     python, data, rate = install_peers(options.environment), iwae.load_dataset("mnist"), matrix_product_rate()
     print_machine()
     print(f"A large torch.mm reaches {2 * rate / 1e6:.0f} GFLOP/s. Times are in milliseconds.\n")
-    print_header(
-        "Work", *PEERS.values(), "iwae, reference", "iwae, fused", "Over the fastest peer", "Share of the limit"
-    )
+    titles = [*PEERS.values(), "iwae, reference", "With `compile`", "iwae, fused"]
+    print_header("Work", *titles, "Over the fastest peer", "Share of the limit")
     with tempfile.TemporaryDirectory() as folder:
         np.save(images := Path(folder, "mnist.npy"), data.train.values.numpy())
         for work, k in (("train", 1), ("train", 5), ("train", 50), ("evaluate", 5000)):
             peers = {name: Peer(python, name, work, k, images) for name in PEERS}
             if work == "train":
                 ours = {backend: Training(data, k=k, backend=backend) for backend in ("reference", "fused")}
+                ours["compiled"] = Training(data, k=k, backend="reference", compile=True)
                 title, products = f"Step, k={k}", BATCH * (2 * FIRST + 3 * ENCODER + 3 * k * DECODER)
             else:
                 ours = {backend: Evaluation(data, backend=backend) for backend in ("reference", "fused")}
@@ -74,11 +74,11 @@ def main():
                 ours["resample"] = Training(data, k=50, resample=5, backend="fused")
             times = medians(peers | ours, options.rounds, options.seconds)
             fastest, fused = min(times[name] for name in PEERS), times["fused"]
-            columns = [times[name] for name in (*PEERS, "reference", "fused")]
+            columns = [times.get(name, "") for name in (*PEERS, "reference", "compiled", "fused")]
             print_row(title, *columns, f"{fastest / fused:.2f}x", f"{products / rate / fused:.0%}")
             if k == 50:
                 print_row(
-                    f"{title}, `resample=5`", *[""] * 4, times["resample"], f"{fastest / times['resample']:.2f}x", ""
+                    f"{title}, `resample=5`", *[""] * 5, times["resample"], f"{fastest / times['resample']:.2f}x", ""
                 )
             for peer in peers.values():
                 peer.process.communicate()

@@ -22,9 +22,10 @@ class Training:
         self.model = iwae.mlp(data, layers=layers).to(device)
         self.milliseconds = 10.0
         self(0.3)
+        self(0.3)  # the first call may have compiled, and so says nothing of the pace
 
     def __call__(self, seconds):
-        examples = int(1000 * seconds / self.milliseconds) * BATCH
+        examples = math.ceil(1000 * seconds / self.milliseconds) * BATCH
         data = iwae.Data(self.data.train[:examples], self.data.validation)
         epochs = math.ceil(examples / len(self.data.train))
         before = torch.get_num_threads()

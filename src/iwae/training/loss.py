@@ -68,7 +68,7 @@ class Loss(nn.Module):
         except Exception as error:
             if self.has_compiled or isinstance(error, IwaeError):
                 raise
-            cause = str(error).strip().partition("\n")[0]
+            cause = " ".join(str(error).strip().partition("\n\n")[0].split())
             raise IwaeError(f"torch.compile failed ({cause}). Leave compile unset to train without it.") from error
         self.has_compiled = True
         return result
