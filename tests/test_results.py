@@ -81,7 +81,8 @@ def test_the_released_recipe_follows_the_authors_curve(mnist):
     "name", ["fast_seed0", "l1_vae_k1", "l1_iwae_k5", pytest.param("best_1h", marks=pytest.mark.slow)]
 )
 def test_the_shipped_weights_are_those_of_their_record(mnist, name):
-    run, record = iwae.load(ROOT / f"models/{name}.safetensors"), results.read_records()[name]
+    weights = {"best_1h": "best_mnist"}.get(name, name)
+    run, record = iwae.load(ROOT / f"models/{weights}.safetensors"), results.read_records()[name]
     last = record["stages"]["train@s8"]
     assert run.epoch == last["epochs"]
     bound = iwae.log_likelihood(run.model, mnist.test, last["samples"])
