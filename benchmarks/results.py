@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/results.md and draws docs/nll-by-time.png, from the records in metrics/paper/."""
+"""Rewrites the tables of docs/results.md and draws docs/nll-by-time.png, from the records in metrics/."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -100,6 +100,16 @@ def modern_table(records: dict[str, Record]) -> str:
     return table(["Model", *MODERN_DATASETS.values(), "Training"], [*MODERN, *ours])
 
 
+def ablation_table() -> str:
+    def row(change: str, run: Record) -> list[str]:
+        difference = "" if change == "base" else f"{run['nll_change']:+.2f} ± {run['stderr']:.2f}"
+        name = "None" if change == "base" else f"`{change}`"
+        return [name, str(run["second_epochs"]), f"{run['seconds']:.0f}", f"{run['second_nll']:.2f}", difference]
+
+    runs = read_json(ROOT / "metrics/ablation.json")["runs"]
+    return table(["Change", "Epochs", "Seconds", "NLL", "Difference"], itertools.starmap(row, runs.items()))
+
+
 def processors(record: Record) -> str:
     threads: dict[str, list[str]] = {}
     for machine in record["processors"]:
@@ -125,9 +135,10 @@ def runs_table(records: dict[str, Record]) -> str:
 
 def page_with_tables(records: dict[str, Record]) -> str:
     text = PAGE.read_text()
-    for name, make_table in {"modern": modern_table, "runs": runs_table, "paper": paper_table}.items():
+    tables = {"modern": modern_table(records), "runs": runs_table(records), "paper": paper_table(records)}
+    for name, made in (tables | {"ablation": ablation_table()}).items():
         before, marker, rest = text.partition(f"<!-- {name} -->\n")
-        text = f"{before}{marker}\n{make_table(records)}\n{rest[rest.index('<!-- end -->') :]}"
+        text = f"{before}{marker}\n{made}\n{rest[rest.index('<!-- end -->') :]}"
     return text
 
 
