@@ -129,10 +129,8 @@ def _epochs(trainings: Sequence[Training], raise_if_interrupted: Callable[[], No
         pack = [one for one in unfinished if one._keeps_step_with(first)]
         runs, settings = [one.run for one in pack], [one._settings() for one in pack]
         if built_for != (pack, settings):
-            built_for, backend = (
-                (pack, settings),
-                make_backend(first.backend, runs, [one.feed for one in pack], settings),
-            )
+            backend = make_backend(first.backend, runs, [one.feed for one in pack], settings)
+            built_for = pack, settings
         hyperparameters = [one.course.hyperparameters(one.run.epoch, one.run.history, one.own_rate) for one in pack]
         for run, own in zip(runs, hyperparameters, strict=True):
             run.k, run.lr = settings[0].k, own["lr"]

@@ -19,10 +19,8 @@ def seconds_an_epoch(model: Model, data: Data, settings: Settings, backend: str,
     run = Run(copy.deepcopy(model))
     training = Training(run, data, Course([], settings), backend, device)
     run.position.step = 1024  # past the early steps, in which SOAP does more
-    stepper, still = (
-        make_backend(training.backend, [run], [training.feed], [settings]),
-        [hyperparameters(settings, 0.0)],
-    )
+    stepper = make_backend(training.backend, [run], [training.feed], [settings])
+    still = [hyperparameters(settings, 0.0)]
     with streams.borrowed_globals(0):
         stepper.advance(still, 2, seconds)
         first, started = run.step, time.perf_counter()

@@ -25,11 +25,10 @@ def is_plain(model: Model) -> bool:
 
 
 def can_be_packed(model: Model) -> bool:
-    """In these, each row meets weights only in linear layers."""
+    """Of a plain model: whether each row meets weights only in linear layers."""
     linear = [module for module in model.modules() if type(module) is nn.Linear]
     return (
-        is_plain(model)
-        and type(model) is Chain
+        type(model) is Chain
         and model.prior is None
         and all(layer.bias is not None for layer in linear)
         and [parameter.requires_grad for parameter in model.parameters()] == [True] * 2 * len(linear)

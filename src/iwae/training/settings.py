@@ -90,7 +90,7 @@ class Settings(_Declared):
             )
         if self.resample is not None and self.resample > self.k:
             raise ValueError(f"resample is {self.resample}: it should be from 1 to k={self.k}, or unset.")
-        if self.compile and self.built_in_objective and (self.path_only or OBJECTIVES[self.objective].q is not None):
+        if self.compile and self.two_backward_passes:
             raise ValueError(f"compile cannot follow the two backward passes of {self.objective}. Leave compile unset.")
         return self
 
@@ -163,6 +163,11 @@ class Settings(_Declared):
     @property
     def path_only(self) -> bool:
         return self.built_in_objective and OBJECTIVES[self.objective].path_only
+
+    @property
+    def two_backward_passes(self) -> bool:
+        """Whether the encoder's weights get another gradient than the one that passes through the latents."""
+        return self.path_only or (self.built_in_objective and OBJECTIVES[self.objective].q is not None)
 
     @property
     def sums_over_batch(self) -> bool:

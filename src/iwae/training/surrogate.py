@@ -12,7 +12,7 @@ from iwae.base.errors import IwaeError
 from iwae.models.densities import Density
 from iwae.models.model import Model
 from iwae.models.trace import Noise, Trace, drawn, total
-from iwae.objectives import OBJECTIVES, Coefficients, coefficients, resample
+from iwae.objectives import Coefficients, coefficients, resample
 from iwae.training.settings import WEIGHING, Settings
 
 FILLING_WEIGHT = 4.0  # of a hidden cell's conditional log-likelihood, beside the bound on the visible cells
@@ -41,8 +41,7 @@ def surrogate(
         h, log_q = draw(layer, q)
         return valves.fit(h), log_q
 
-    two_sets_of_weights = settings.built_in_objective and OBJECTIVES[settings.objective].q is not None
-    choice = through_a_valve if two_sets_of_weights or settings.path_only else draw
+    choice = through_a_valve if settings.two_backward_passes else draw
     trace = model.trace(x, choice, settings.k, context, hidden)
     log_w = trace.log_weights
     weighted = trace if kl_weight == 1 else _with_kl_weight(trace, kl_weight)

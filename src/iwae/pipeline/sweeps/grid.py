@@ -53,6 +53,11 @@ class Cell:
         values = (f"{name.rpartition('.')[2]}{value}" for name, value in self.overrides.items())
         return "-".join([re.sub(r"[^A-Za-z0-9-]", "", "-".join(values))[:60].strip("-"), self.key]).lstrip("-")
 
+    @property
+    def training_stages(self) -> list[dict[str, Any]]:
+        """The plans of the eight."""
+        return [self.plans[f"s{number}"] for number in range(1, 9)]
+
     def shared_key(self, *plans: str) -> str:
         return json.dumps([self.plans[name] for name in plans], sort_keys=True)
 

@@ -13,7 +13,6 @@ from iwae.training.loop import Training
 from iwae.training.settings import Settings
 
 RUNS_ON_A_GPU = 8
-STAGES = [f"s{number}" for number in range(1, 9)]
 
 Chain = list[Cell]
 """Cells that share their first training stage"""
@@ -39,8 +38,10 @@ def pack_chains(chains: Sequence[Chain], most: int | None, data_of: Callable[[Ce
 
 
 def _shape(cell: Cell) -> str:
-    stages = [cell.plans[name] for name in STAGES]
-    shared = [[s["epochs"], s["device"], s["backend"], Settings(**s["settings"]).shared_in_a_pack()] for s in stages]
+    shared = [
+        [stage["epochs"], stage["device"], stage["backend"], Settings(**stage["settings"]).shared_in_a_pack()]
+        for stage in cell.training_stages
+    ]
     return json.dumps([cell.shared_key("prepare", "network"), shared])
 
 

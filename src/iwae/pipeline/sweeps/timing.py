@@ -28,7 +28,7 @@ class Stopwatch:
         data, plans = self.data_of(cell), cell.plans
         model, evaluate = planned_model(plans, data), plans["evaluate"]
         continued = [name for name in plans if name.startswith("continue_")]
-        stages = [plans[name] for name in (*(f"s{number}" for number in range(1, 9)), *continued)]
+        stages = [*cell.training_stages, *(plans[name] for name in continued)]
         training = sum(stage["epochs"] * self._epoch(cell, model, data, stage) for stage in stages)
         scoring = Scoring(model, data.train[:8], 1000, backend=evaluate["backend"])
         started = time.perf_counter()

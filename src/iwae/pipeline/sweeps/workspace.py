@@ -116,8 +116,10 @@ class Job:
     packed: bool = False
 
     def __call__(self) -> None:
-        if self.packed and (waiting := [cell for cell in self.cells if cell.key not in self.workspace.finished()]):
-            self.workspace.train_packed(waiting, self.threads)
+        if self.packed:
+            finished = self.workspace.finished()
+            if waiting := [cell for cell in self.cells if cell.key not in finished]:
+                self.workspace.train_packed(waiting, self.threads)
         for cell in self.cells:
             if cell.key not in self.workspace.finished():
                 self.workspace.run_cell(cell, self.threads)
