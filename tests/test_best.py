@@ -7,6 +7,8 @@ import iwae
 from iwae.pipeline.plan import make_plans
 from iwae.training import budget
 from tests.cli.conftest import command  # noqa: F401
+from tests.helpers import small_mlp
+from tests.training.test_loop import StopAt
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (9, 13, 3), (64, 64, 3), (17, 30)], ids=str)
@@ -56,3 +58,21 @@ def test_a_budget_is_timed_once_and_its_steps_are_planned(tmp_path, monkeypatch)
     assert (sum(stage["epochs"] for stage in stages), sum(stage["steps"] for stage in stages)) == (100, 400)
     assert again["s8"] == first["s8"] and first["init"]["kind"] == "ladder"
     assert make_plans(values | {"budget": None, "network": {"kind": "mlp"}})["init"]["kind"] == "mlp"
+
+
+@pytest.mark.parametrize(("recipe", "epochs", "rate"), [("fast", 920, 5e-3), ("fast", 100, 1e-2), ("best", 920, 8e-3)])
+def test_a_long_budget_lowers_the_rates_of_the_fast_recipe(monkeypatch, recipe, epochs, rate):
+    """At its own rates, the paper's two-layer network diverged within an hour."""
+    monkeypatch.setattr(budget, "_pace", lambda *_: 1.0)
+    values = {"recipe": recipe, "budget": f"{epochs + 32}s", "preset": "smoke", "schedule": {"s3": {"lr": 0.1}}}
+    plans = make_plans(values)
+    assert (plans["s2"]["lr"], plans["s3"]["lr"]) == (pytest.approx(rate), 0.1)
+
+
+@pytest.mark.parametrize(("options", "rate"), [({}, 1e-3), ({"lr": 0.004}, 0.004)], ids=str)
+def test_fit_lowers_only_the_recipes_own_rates(monkeypatch, digits, options, rate):
+    monkeypatch.setattr(budget, "_pace", lambda *_: 1.0)
+    run = iwae.Run(small_mlp(digits))
+    with pytest.raises(ZeroDivisionError):
+        iwae.fit(run, digits, recipe="fast", budget="920s", hooks=[StopAt(1)], **options)
+    assert run.lr == pytest.approx(rate)

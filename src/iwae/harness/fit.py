@@ -78,6 +78,7 @@ def fit(
     stages = list(own.stages) if whole else _stages(1 if budget and not schedule else epochs, lr, schedule, own)
     if budget is not None:
         stages = sized_to(seconds_in(budget), stages, run.model, data, settings, backend, place)
+        stages = own.rated_for(stages) if whole else stages
     course = Course(stages, settings, run.epoch, scheduler, nominal=stages[0].lr if lr is schedule is None else None)
     run.schedule = {"stages": stages, "scheduler": json.loads(json.dumps(course.scheduler, default=repr))}
 

@@ -45,9 +45,8 @@ class Seen:
     ) -> list[AnyStage]:
         seconds = budget.seconds_in(time)
         seconds -= min(START_UP_SECONDS, seconds / 2)
-        return budget.sized_to(
-            seconds, self.recipe.stages, planned_model(plans, self.data), self.data, settings, backend, device
-        )
+        model, recipe = planned_model(plans, self.data), self.recipe
+        return recipe.rated_for(budget.sized_to(seconds, recipe.stages, model, self.data, settings, backend, device))
 
 
 def look_at(p: Parameters, prepare: dict[str, Any]) -> Seen:

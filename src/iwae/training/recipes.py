@@ -1,5 +1,7 @@
 """The ways to train: as the authors' released program does, as the paper's text says, and the fastest that we know."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +40,7 @@ class Recipe:
     resample: int | None = None
     network: dict[str, Any] = field(default_factory=dict)  # what it builds, unless the user chooses
     brief: bool = False  # so that the quick preset leaves it whole
+    wanders: bool = False  # at its high rates the weights drift, until a rare input overflows
 
     def resolve(self, **given: Any) -> Settings:
         """The recipe supplies what is None."""
@@ -51,6 +54,12 @@ class Recipe:
         if settings.resample is None and settings.built_in_objective and (self.resample or settings.k) < settings.k:
             settings = settings.model_copy(update={"resample": self.resample})
         return settings.effective()
+
+    def rated_for(self, sized: Sequence[AnyStage]) -> list[AnyStage]:
+        """Its own stages at another length. A random walk of n times the steps goes as far at 1 / sqrt(n) the rate."""
+        stretch = sum(stage.epochs for stage in sized) / sum(stage.epochs for stage in self.stages)
+        factor = 1 / math.sqrt(stretch) if self.wanders and stretch > 1 else 1
+        return [stage._replace(lr=stage.lr * factor) for stage in sized]
 
 
 def _tripling(rates: list[float]) -> tuple[Stage, ...]:
@@ -78,7 +87,9 @@ RECIPES = {
         _tripling([1e-3 * 10 ** (-stage / 7) for stage in range(8)]),
         {"optimizer": "adam", "shuffle": True, "batch_size": 20},
     ),
-    "fast": Recipe(FAST_STAGES, {"optimizer": "soap", "shuffle": True, "batch_size": 500}, eps=1e-8, resample=3),
+    "fast": Recipe(
+        FAST_STAGES, {"optimizer": "soap", "shuffle": True, "batch_size": 500}, eps=1e-8, resample=3, wanders=True
+    ),
 }
 
 
