@@ -62,7 +62,6 @@ def test_a_budget_is_timed_once_and_its_steps_are_planned(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(("recipe", "epochs", "rate"), [("fast", 920, 5e-3), ("fast", 100, 1e-2), ("best", 920, 8e-3)])
 def test_a_long_budget_lowers_the_rates_of_the_fast_recipe(monkeypatch, recipe, epochs, rate):
-    """At its own rates, the paper's two-layer network diverged within an hour."""
     monkeypatch.setattr(budget, "_pace", lambda *_: 1.0)
     values = {"recipe": recipe, "budget": f"{epochs + 32}s", "preset": "smoke", "schedule": {"s3": {"lr": 0.1}}}
     plans = make_plans(values)

@@ -122,3 +122,12 @@ def test_frozen_parameters_stay_and_a_change_of_them_is_refused(digits):
     bias.requires_grad_(True)
     with pytest.raises(iwae.IwaeError, match="Train the same parameters as before"):
         iwae.fit(run, digits, epochs=1, optimizer="soap")
+
+
+@pytest.mark.parametrize(
+    ("options", "named"), [({}, True), ({"weight_decay": 1e-4}, False), ({"optimizer": "adam"}, False)], ids=str
+)
+def test_a_divergence_names_weight_decay_where_it_may_help(digits, options, named):
+    with pytest.raises(DivergedError) as error:
+        iwae.fit(small_mlp(digits, 2), digits, epochs=3, recipe="fast", lr=1e6, batch_size=20, **options)
+    assert ("set weight_decay" in str(error.value)) == named

@@ -7,7 +7,7 @@ import torch
 
 from iwae.base import streams
 from iwae.base.devices import resolve_device
-from iwae.base.errors import IwaeError
+from iwae.base.errors import DivergedError, IwaeError
 from iwae.data.splits import Data
 from iwae.models.model import check_model
 from iwae.models.run import Position, Run
@@ -26,6 +26,7 @@ from iwae.training.resuming import Resume
 from iwae.training.settings import Settings
 
 SECONDS_BETWEEN_TICKS = 0.4
+DRIFT_CLUE = " Late in a run with SOAP, the weights may have drifted: set weight_decay=0.00003 and clip_spikes=3."
 
 
 class Training:
@@ -118,6 +119,9 @@ def train_together(trainings: Sequence[Training]) -> None:
         except BaseException as error:
             for training, begun in zip(trainings, started, strict=True):
                 stop(begun, training.run, error)
+            settings = trainings[0].course.settings
+            if isinstance(error, DivergedError) and settings.optimizer == "soap" and not settings.weight_decay:
+                raise DivergedError(error.step, error.clue or DRIFT_CLUE) from None
             raise
 
 

@@ -40,7 +40,7 @@ class Recipe:
     resample: int | None = None
     network: dict[str, Any] = field(default_factory=dict)  # what it builds, unless the user chooses
     brief: bool = False  # so that the quick preset leaves it whole
-    wanders: bool = False  # at its high rates the weights drift, until a rare input overflows
+    wanders: bool = False  # at its high rates the weights drift outwards for as long as it trains
 
     def resolve(self, **given: Any) -> Settings:
         """The recipe supplies what is None."""
