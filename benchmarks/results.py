@@ -18,7 +18,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGE, PLOT = ROOT / "docs/results.md", ROOT / "docs/nll-by-time.png"
 DEFAULTS = {"dataset": "mnist", "layers": 1, "objective": "iwae", "k": 1, "recipe": "released", "seed": 0}
 DATASETS = {"mnist": "MNIST", "omniglot": "Omniglot", "mnist_fixed": "Fixed MNIST"}
-BEST_ONE_LAYER = TEST_NLL["mnist", 1, "iwae", 50].nll
 MODERN_DATASETS = {"mnist": "MNIST", "mnist_fixed": "Fixed MNIST", "fashion_mnist": "Fashion-MNIST"}
 BEST_TWO_LAYERS = [f"{TEST_NLL[data, 2, 'iwae', 50].nll:.2f}" for data in ("mnist", "mnist_fixed")]
 MODERN = [
@@ -144,10 +143,10 @@ def page_with_tables(records: dict[str, Record]) -> str:
 
 def plot(records: dict[str, Record]) -> Axes:
     axes = drawing.new_axes("minutes of training", "test NLL bound (nats)")
-    axes.figure.set_size_inches(6.4, 4)
+    axes.figure.set_size_inches(7.2, 5.2)
     axes.set_prop_cycle(color=TABLEAU_COLORS.values())  # there are more runs than a report has colours
     for name, record in records.items():
-        if (record["parameters"]["dataset"], record["parameters"]["layers"]) == ("mnist", 1):
+        if record["parameters"]["dataset"] == "mnist":
             minutes, points = minutes_by_stage(record), list(record["stages"].values())
             counts = (str(machine["threads"]) for machine in record["processors"])
             threads = " then ".join(count for count, _ in itertools.groupby(counts))
@@ -159,9 +158,11 @@ def plot(records: dict[str, Record]) -> Axes:
                 bound = unusual_bound(record["results"]["test"]).removeprefix(", ")
                 axes.annotate(bound, end, xytext=(8, -3), textcoords="offset points", color=line.get_color())
     axes.plot([], "*", color=drawing.GREY, markersize=9, label=f"-L_{SAMPLES} at the end")
-    axes.axhline(BEST_ONE_LAYER, color=drawing.GREY, ls="--", label=f"the paper's best one layer, -L_{SAMPLES}")
+    for layers, style in ((1, "--"), (2, ":")):
+        label = f"the paper's best with {layers} layer(s), -L_{SAMPLES}"
+        axes.axhline(TEST_NLL["mnist", layers, "iwae", 50].nll, color=drawing.GREY, ls=style, label=label)
     axes.set(ylim=(None, 100), xlim=(0, None))
-    axes.legend()
+    axes.legend(fontsize="small")
     return axes
 
 

@@ -78,7 +78,7 @@ def test_the_released_recipe_follows_the_authors_curve(mnist):
 
 
 @pytest.mark.parametrize(
-    "name", ["fast_seed0", "l1_vae_k1", "l1_iwae_k5", pytest.param("best_1h", marks=pytest.mark.slow)]
+    "name", ["fast_seed0", "fast_l2", "l1_vae_k1", "l1_iwae_k5", pytest.param("best_1h", marks=pytest.mark.slow)]
 )
 def test_the_shipped_weights_are_those_of_their_record(mnist, name):
     weights = {"best_1h": "best_mnist"}.get(name, name)
