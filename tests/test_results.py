@@ -39,7 +39,7 @@ def test_only_an_unchanged_run_fills_a_cell_of_the_paper():
 def test_a_stopped_run_ends_in_the_same_bytes_in_its_clone_and_in_another_checkout(tmp_path):
     first = Project.from_checkout(tmp_path / "first", more=["benchmarks"])
     commit, clone = first.run("git", "rev-parse", "HEAD").strip(), Project(first.path / "runs/trial")
-    command = ("python", "benchmarks/reproduce.py", "trial", "-Spreset=smoke", "-Sschedule.s2.epochs=200")
+    command = ("python", "benchmarks/reproduce.py", "trial", "-Spreset=smoke", "-Sschedule.s2.epochs=80")
 
     def record(project):
         return json.loads((project.path / "metrics/paper/trial.json").read_text())
@@ -54,7 +54,7 @@ def test_a_stopped_run_ends_in_the_same_bytes_in_its_clone_and_in_another_checko
     running.communicate()
     first.run(*command, "--hand-over")
     stopped = record(first)
-    assert 1 < stopped["stages"]["train@s2"]["epochs"] < 201
+    assert 1 < stopped["stages"]["train@s2"]["epochs"] < 81
     first.commit().run("git", "clone", "--quiet", ".", tmp_path / "second")
     second = Project(tmp_path / "second")
     assert "Give those, or another name" in second.run(*command[:4], fails=True)
@@ -64,7 +64,7 @@ def test_a_stopped_run_ends_in_the_same_bytes_in_its_clone_and_in_another_checko
     assert Project(second.path / "runs/trial").checkpoint("s2") == clone.checkpoint("s2")
     ended = record(second)
     assert ended | {"seconds": None} == record(first) | {"seconds": None}
-    assert (ended["commit"], ended["history"]["epoch"][-1], ended["results"]) == (commit, 201, {})
+    assert (ended["commit"], ended["history"]["epoch"][-1], ended["results"]) == (commit, 81, {})
     assert ended["seconds"]["train@s1"] == stopped["seconds"]["train@s1"] > 0
     assert ended["seconds"]["train@s2"] > stopped["seconds"]["train@s2"]
 

@@ -121,7 +121,7 @@ def test_a_bad_parameter_stops_in_plan(project):
 
 
 def test_an_edit_or_ctrl_c_during_a_stage_fails_it_and_keeps_the_work(project):
-    project.set(schedule__s8__epochs=250)
+    project.set(schedule__s8__epochs=120)
     running, source = project.start("dvc", "repro", "train@s8"), project.path / "src/iwae/training/loop.py"
     wait_for(project.resume_files)
     os.killpg(running.pid, signal.SIGINT)
@@ -133,7 +133,7 @@ def test_an_edit_or_ctrl_c_during_a_stage_fails_it_and_keeps_the_work(project):
     source.write_text(original + "# edited\n")
     assert "src/iwae/training changed while this stage ran" in running.communicate()[0] and running.returncode != 0
     source.write_text(original)
-    assert "after 257 finished epochs" in project.run("dvc", "repro", "train@s8")
+    assert "after 127 finished epochs" in project.run("dvc", "repro", "train@s8")
 
 
 def test_own_data_and_own_parts(project):

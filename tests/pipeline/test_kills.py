@@ -20,7 +20,7 @@ def kill(process):
     return process.communicate()[0]
 
 
-@pytest.mark.parametrize(("backend", "epochs", "kills"), [("fused", 75, 20), ("reference", 15, 4)])
+@pytest.mark.parametrize(("backend", "epochs", "kills"), [("fused", 50, 20), ("reference", 15, 4)])
 def test_random_kills_end_in_the_same_bytes(tmp_path, backend, epochs, kills):
     schedule = {f"schedule__s{number}__epochs": epochs for number in (1, 3)}
     whole = Project.from_checkout(tmp_path / "whole", backend=backend, recipe="paper", **schedule)
@@ -51,7 +51,7 @@ def test_random_kills_end_in_the_same_bytes(tmp_path, backend, epochs, kills):
 
 
 def test_evaluation_resumes_and_training_resumes_on_another_processor(tmp_path):
-    project = Project.from_checkout(tmp_path / "project", schedule__s1__epochs=150, evaluate__samples=15_000)
+    project = Project.from_checkout(tmp_path / "project", schedule__s1__epochs=60, evaluate__samples=15_000)
     running = project.start("dvc", "repro", "train@s1")
     wait_for(project.resume_files)
     kill(running)

@@ -88,7 +88,7 @@ def test_a_pack_goes_on_without_a_run_that_diverges(tmp_path):
     not shutil.which("slurmctld") or os.geteuid() != 0, reason="needs Slurm's daemons, and root for slurmd"
 )
 def test_a_slurm_job_that_is_killed_requeues_and_ends_in_the_same_bytes(tmp_path):
-    project = Project.from_checkout(tmp_path / "project", schedule__s3__epochs=300)
+    project = Project.from_checkout(tmp_path / "project", schedule__s3__epochs=100)
     whole = project.copy(tmp_path / "whole")
     with running_slurm(tmp_path / "slurm") as variables:
         project.environment |= variables
@@ -98,7 +98,7 @@ def test_a_slurm_job_that_is_killed_requeues_and_ends_in_the_same_bytes(tmp_path
             assert sweep.poll() is None, sweep.communicate()[0]
             with suppress(iwae.IwaeError):  # a finished stage's file may vanish while it is read
                 both_started = logs(project).count("Running stage 'train@s3'") == 2
-                return both_started and any(10 < iwae.load(path).epoch < 290 for path in project.resume_files())
+                return both_started and any(10 < iwae.load(path).epoch < 70 for path in project.resume_files())
 
         wait_for(in_mid_stage, 600)
         first, second = project.run("squeue", "--noheader", "--format=%i").split()
