@@ -4,13 +4,16 @@ import json
 import os
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import iwae
 from benchmarks import results
-from tests.helpers import ROOT
+from tests.helpers import ROOT, shared
 from tests.pipeline.project import Project, wait_for
+
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 def test_the_manual_shows_the_records():
@@ -77,13 +80,31 @@ def test_the_released_recipe_follows_the_authors_curve(mnist):
     assert ours == pytest.approx([126.3, 106.5], rel=0.015)
 
 
-@pytest.mark.parametrize(
-    "name", ["fast_seed0", "fast_l2", "l1_vae_k1", "l1_iwae_k5", pytest.param("best_1h", marks=pytest.mark.slow)]
-)
-def test_the_shipped_weights_are_those_of_their_record(mnist, name):
+def assert_weights_match_record(name, data):
     weights = {"best_1h": "best_mnist"}.get(name, name)
     run, record = iwae.load(ROOT / f"models/{weights}.safetensors"), results.read_records()[name]
     last = record["stages"]["train@s8"]
     assert run.epoch == last["epochs"]
-    bound = iwae.log_likelihood(run.model, mnist.test, last["samples"])
+    bound = iwae.log_likelihood(run.model, data.test, last["samples"])
     assert -bound.mean == pytest.approx(last["test_nll"], abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["fast_seed0", "fast_l2", "l1_vae_k1", "l1_iwae_k5", pytest.param("best_1h", marks=pytest.mark.slow)]
+)
+def test_the_shipped_weights_are_those_of_their_record(mnist, name):
+    assert_weights_match_record(name, mnist)
+
+
+@pytest.mark.slow
+def test_the_shipped_weights_for_fixed_mnist(monkeypatch):
+    monkeypatch.setenv("IWAE_DATA_DIR", str(shared("data/mnist_fixed").parent))
+    assert_weights_match_record("best_1h_fixed", iwae.load_dataset("mnist_fixed"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not DEBIAN_FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+def test_the_shipped_weights_for_fashion_mnist(monkeypatch, tmp_path):
+    (tmp_path / "fashion_mnist").symlink_to(DEBIAN_FASHION)
+    monkeypatch.setenv("IWAE_DATA_DIR", str(tmp_path))
+    assert_weights_match_record("best_1h_fashion", iwae.load_dataset("fashion_mnist"))
