@@ -5,7 +5,9 @@ import pytest
 import torch
 
 import iwae
+from iwae.data.readers import builtin
 from iwae.kernels.common import choice
+from tests.helpers import shared
 
 os.environ["DVC_NO_ANALYTICS"] = "1"
 torch.set_num_threads(1)
@@ -14,6 +16,13 @@ torch.set_num_threads(1)
 @pytest.fixture(scope="session")
 def mnist():
     return iwae.load_dataset("mnist")
+
+
+@pytest.fixture
+def fixed_mnist(monkeypatch):
+    monkeypatch.setenv("IWAE_DATA_DIR", str(shared("data/mnist_fixed").parent))
+    monkeypatch.setattr(builtin, "FIXED_URLS", ())
+    return iwae.load_dataset("mnist_fixed")
 
 
 @pytest.fixture(scope="session")

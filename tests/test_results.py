@@ -10,7 +10,7 @@ import pytest
 
 import iwae
 from benchmarks import results
-from tests.helpers import ROOT, shared
+from tests.helpers import ROOT
 from tests.pipeline.project import Project, wait_for
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -97,9 +97,8 @@ def test_the_shipped_weights_are_those_of_their_record(mnist, name):
 
 
 @pytest.mark.slow
-def test_the_shipped_weights_for_fixed_mnist(monkeypatch):
-    monkeypatch.setenv("IWAE_DATA_DIR", str(shared("data/mnist_fixed").parent))
-    assert_weights_match_record("best_1h_fixed", iwae.load_dataset("mnist_fixed"))
+def test_the_shipped_weights_for_fixed_mnist(fixed_mnist):
+    assert_weights_match_record("best_1h_fixed", fixed_mnist)
 
 
 @pytest.mark.slow

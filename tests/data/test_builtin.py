@@ -13,7 +13,6 @@ from scipy.io import savemat
 import iwae
 from iwae.data.readers import builtin
 from iwae.data.readers.downloads import RemoteFile, fetch
-from tests.helpers import shared
 
 CONTENT = b"some data"
 CHECKSUM = "sha256:" + hashlib.sha256(CONTENT).hexdigest()
@@ -68,10 +67,8 @@ def test_without_a_network_the_message_says_where_the_file_goes(tmp_path, monkey
     assert fetch(file) == CONTENT
 
 
-def test_fixed_mnist(monkeypatch):
-    monkeypatch.setenv("IWAE_DATA_DIR", str(shared("data/mnist_fixed").parent))
-    monkeypatch.setattr(builtin, "FIXED_URLS", ())
-    data = iwae.load_dataset("mnist_fixed")
+def test_fixed_mnist(fixed_mnist):
+    data = fixed_mnist
     assert [len(split) for split in data.splits().values()] == [50_000, 10_000, 10_000]
     assert data.test.observed(1).equal(data.test.values.float())
     assert float(data.train.values.float().mean()) == pytest.approx(0.131, abs=0.002)
