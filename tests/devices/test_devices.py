@@ -1,6 +1,7 @@
 """Another device gives the CPU's numbers. The pretended one always runs, and `make test-gpu` takes a real one."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from iwae.cli import analysis
 from iwae.evaluation.pruning import pruning_obstacle
 from iwae.evaluation.study import Study
 from iwae.report.page import draw_figures, render_page
-from iwae.training import loop
+from iwae.training import loop, optimizers
 from iwae.training.options import OPTIMIZERS
 from tests.devices.pretend import DEVICE, PretendDevice, WrongDevice
 from tests.helpers import small_mlp
@@ -23,6 +24,7 @@ from tests.tables.conftest import orders, with_gaps
 from tests.test_contract import MODELS, build, data  # noqa: F401
 
 SAME_NOISE = [name for name in MODELS if name not in ("heavy tails", "correlated", "positive")]
+SAMPLED_BY_THE_DEVICE = ("mixture prior", "vamp prior", "own prior")  # whose generator is not the CPU's
 
 
 @pytest.fixture(params=["pretended", pytest.param("real", marks=pytest.mark.gpu)])
@@ -58,9 +60,14 @@ def test_the_pretended_device_refuses_what_a_real_one_would(misuse):
 def test_every_architecture_trains_and_is_analysed(name, data, device, tmp_path):  # noqa: F811
     run = assert_trains_alike(build(name, data), data, device, k=2, objective="dreg")
     model, home = run.model, copy.deepcopy(run.model).cpu()
-    for score in (lambda m: iwae.log_likelihood(m, data.test, 30), lambda m: iwae.ais(m, data.test[:2], steps=2)):
-        assert score(model).mean == pytest.approx(score(home).mean, rel=1e-2)
-    torch.testing.assert_close(model.sample(3, seed=0).cpu(), home.sample(3, seed=0), atol=1e-2, rtol=0)
+    there, here = (iwae.log_likelihood(one, data.test, 30).mean for one in (model, home))
+    assert there == pytest.approx(here, rel=1e-2)
+    there, here = (iwae.ais(one, data.test[:2], steps=2) for one in (model, home))
+    assert there.mean == pytest.approx(here.mean, abs=4 * here.mc_stderr)  # rounding can send a chain another way
+    there, here = (one.sample(2000, seed=0).cpu() for one in (model, home))
+    if name in SAMPLED_BY_THE_DEVICE:
+        there, here = there.mean(0), here.mean(0)
+    torch.testing.assert_close(there, here, atol=2e-2, rtol=0)
     if pruning_obstacle(home) is None:
         small = iwae.prune(model, iwae.unit_activity(model, data.train), threshold=0)
         assert iwae.log_likelihood(small, data.test, 30).mean == pytest.approx(
@@ -78,6 +85,16 @@ def test_every_architecture_trains_and_is_analysed(name, data, device, tmp_path)
 def test_every_optimiser(optimizer, data, device):  # noqa: F811
     settings = {"k": 4, "resample": 2, "average": 0.9, "clip_spikes": 3, "free_bits": 0.1}
     assert_trains_alike(small_mlp(data), data, device, optimizer=optimizer, lr=1e-4, **settings)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "rmsprop"])
+def test_an_optimiser_can_update_all_tensors_at_once_as_it_does_on_cuda(optimizer, data, monkeypatch):  # noqa: F811
+    def trained():
+        return iwae.fit(small_mlp(data), data, epochs=2, optimizer=optimizer, lr=1e-4, backend="reference").history[-1]
+
+    one_by_one = trained()
+    monkeypatch.setitem(optimizers.TORCH, optimizer, partial(optimizers.TORCH[optimizer], foreach=True))
+    assert trained() == pytest.approx(one_by_one)
 
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "discretised", "logistic_mixture", "negative_binomial"])

@@ -78,7 +78,7 @@ def build_optimizer(run: Run, settings: Settings) -> Any:
     optimizer = kind(parameters.values(), **hyperparameters(settings, 0.0), **({"fused": True} if fused else {}))
     for name, parameter in parameters.items():
         state = {slot: run.optimizer_state[f"{name}/{slot}"] for slot in _slots(settings)}
-        step = torch.tensor(float(run.step), device=parameter.device) if fused else torch.tensor(run.step)
+        step = torch.tensor(float(run.step), device=parameter.device if fused else "cpu")
         optimizer.state[parameter] = state | {"step": step}
     return optimizer
 
