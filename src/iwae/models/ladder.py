@@ -23,6 +23,8 @@ from iwae.models.trace import Pick
 
 DENSE, NARROW_VALUES, PIXEL_FEATURES = 128, 400, 16
 GAIN = 2.0  # over PyTorch's first weights, which let the signal die out through SiLU
+# Far above a trained model's. Each group feeds the next one's exponential, so one wild sample would overflow.
+LARGEST_LOG_SIGMA = 3.0
 
 
 def _conv(inputs: int, outputs: int, size: int = 3, gain: float = 1.0) -> nn.Conv2d:
@@ -31,6 +33,11 @@ def _conv(inputs: int, outputs: int, size: int = 3, gain: float = 1.0) -> nn.Con
 
 def _linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
     return scaled(nn.Linear(inputs, outputs), GAIN * gain)
+
+
+def _mean_and_log_sigma(heads: Tensor) -> tuple[Tensor, Tensor]:
+    mean, log_sigma = heads.chunk(2, 1)
+    return mean, log_sigma.clamp(max=LARGEST_LOG_SIGMA)
 
 
 class Residual(nn.Sequential):
@@ -54,8 +61,8 @@ class Group(nn.Module):
     def forward(self, state: Tensor, features: Tensor | None, pick: Pick, layer: int) -> Tensor:
         hidden = self.before(F.silu(state))
         active = F.silu(hidden)
-        q = None if features is None else self.posterior(F.silu(self.meeting(active) + features)).chunk(2, 1)
-        mean, log_sigma = full_precision(self.prior(active)).chunk(2, 1)
+        q = None if features is None else _mean_and_log_sigma(self.posterior(F.silu(self.meeting(active) + features)))
+        mean, log_sigma = _mean_and_log_sigma(full_precision(self.prior(active)))
         u = pick(layer, posterior=q)
         if len(self.kept) < mean.shape[1]:
             u = torch.zeros_like(mean).index_copy(1, self.kept, u)
@@ -71,7 +78,7 @@ class Top(nn.Sequential):
     """From the encoder's map to the top latent's posterior."""
 
     def forward(self, features: Tensor) -> Any:
-        return super().forward(features).chunk(2, 1)
+        return _mean_and_log_sigma(super().forward(features))
 
 
 class Ladder(Model):
