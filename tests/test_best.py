@@ -37,6 +37,14 @@ def test_it_trains_scores_samples_and_prunes_on_images_of_any_size(command, shap
     assert iwae.load("pruned.safetensors").model.sample(2, mean=False).shape == (2, np.prod(shape))
 
 
+@pytest.mark.parametrize("head", ["top.5", "groups.2.prior", "groups.2.posterior", "groups.0.posterior"])
+def test_a_wild_scale_in_a_ladder_does_not_end_the_run(digits, head):
+    model = iwae.ladder(digits, hidden=4, prior="flow")
+    model.get_submodule(head).bias.data.chunk(2)[1].fill_(100.0)
+    run = iwae.fit(model, iwae.Data(digits.train[:20]), epochs=2, recipe="best", precision="float32")
+    assert np.isfinite([row["train_nll"] for row in run.history]).all()
+
+
 @pytest.mark.parametrize(("text", "seconds"), [("20m", 1200), ("1h30m", 5400), ("90 s", 90), ("1.5 Hours", 5400)])
 def test_a_budget_is_read_as_people_write_it(text, seconds):
     assert budget.seconds_in(text) == seconds
@@ -56,8 +64,20 @@ def test_a_budget_is_timed_once_and_its_steps_are_planned(tmp_path, monkeypatch)
     first, again = make_plans(values), make_plans(values | {"prune": {"threshold": 1}})
     stages = [first[f"s{number}"] for number in range(1, 9)]
     assert (sum(stage["epochs"] for stage in stages), sum(stage["steps"] for stage in stages)) == (100, 400)
-    assert again["s8"] == first["s8"] and first["init"]["kind"] == "ladder"
-    assert make_plans(values | {"budget": None, "network": {"kind": "mlp"}})["init"]["kind"] == "mlp"
+    assert again["s8"] == first["s8"]
+
+
+@pytest.mark.parametrize(
+    ("given", "built"),
+    [
+        ({}, ("ladder", [48], "flow")),
+        ({"prior": "normal", "hidden": [32]}, ("ladder", [32], "normal")),
+        ({"network": {"kind": "mlp"}}, ("mlp", [[200, 200]], "normal")),
+    ],
+)
+def test_it_chooses_what_the_user_has_left_open(given, built):
+    plan = make_plans({"recipe": "best", "preset": "smoke"} | given)["init"]
+    assert (plan["kind"], plan["hidden"], plan.get("prior", "normal")) == built
 
 
 @pytest.mark.parametrize(("recipe", "epochs", "rate"), [("fast", 920, 5e-3), ("fast", 100, 1e-2), ("best", 920, 8e-3)])

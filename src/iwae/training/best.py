@@ -32,7 +32,7 @@ def best_recipe(schema: Schema, examples: int | None, device: str = "cpu") -> Re
     stages = [
         make_stage(n, 8e-3 * rate, 1 if i < ONE_SAMPLE_STAGES else None) for i, (n, rate) in enumerate(shaped(epochs))
     ]
-    return Recipe(tuple(stages), settings, eps=1e-8, network={"kind": "ladder"})
+    return Recipe(tuple(stages), settings, eps=1e-8, network={"kind": "ladder", "hidden": [48], "prior": "flow"})
 
 
 def _for_a_table(schema: Schema, examples: int) -> Recipe:
