@@ -63,11 +63,15 @@ def test_every_architecture_trains_and_is_analysed(name, data, device, tmp_path)
     there, here = (iwae.log_likelihood(one, data.test, 30).mean for one in (model, home))
     assert there == pytest.approx(here, rel=1e-2)
     there, here = (iwae.ais(one, data.test[:2], steps=2) for one in (model, home))
-    assert there.mean == pytest.approx(here.mean, abs=4 * here.mc_stderr)  # rounding can send a chain another way
-    there, here = (one.sample(2000, seed=0).cpu() for one in (model, home))
-    if name in SAMPLED_BY_THE_DEVICE:
-        there, here = there.mean(0), here.mean(0)
-    torch.testing.assert_close(there, here, atol=2e-2, rtol=0)
+    real = device is not DEVICE
+    # At the kinks of a Laplace density, rounding can send a chain another way.
+    slack = 4 * here.mc_stderr if real and name == "own likelihood" else 0
+    assert there.mean == pytest.approx(here.mean, rel=1e-2, abs=slack)
+    if real and name in SAMPLED_BY_THE_DEVICE:
+        there, here = (one.sample(20_000, seed=0).cpu().mean(0) for one in (model, home))
+    else:
+        there, here = (one.sample(3, seed=0).cpu() for one in (model, home))
+    torch.testing.assert_close(there, here, atol=1e-2, rtol=0)
     if pruning_obstacle(home) is None:
         small = iwae.prune(model, iwae.unit_activity(model, data.train), threshold=0)
         assert iwae.log_likelihood(small, data.test, 30).mean == pytest.approx(
