@@ -50,6 +50,19 @@ def test_random_kills_end_in_the_same_bytes(tmp_path, backend, epochs, kills):
     finish(broken)
 
 
+def test_a_kill_while_dvc_writes_its_run_cache_costs_only_that_stage(tmp_path):
+    project = Project.from_checkout(tmp_path / "project")
+    project.run("dvc", "repro", "train@s1")
+    before, entries = project.checkpoint("s1"), list(project.path.glob(".dvc/cache/runs/*/*/*"))
+    init, train = (next(path for path in entries if f"stages.{name}" in path.read_text()) for name in ("init", "train"))
+    for path in (init, train, project.path / "dvc.lock"):
+        path.unlink()
+    train.with_name(".partial.tmp").touch()
+    assert project.run("python", "-m", "iwae.pipeline.lock").count("was unfinished") == 2
+    assert project.ran("repro", "train@s1") == ["init", "train@s1"]
+    assert project.checkpoint("s1") == before
+
+
 def test_evaluation_resumes_and_training_resumes_on_another_processor(tmp_path):
     project = Project.from_checkout(tmp_path / "project", schedule__s1__epochs=60, evaluate__samples=15_000)
     running = project.start("dvc", "repro", "train@s1")
