@@ -52,11 +52,8 @@ def outcome(record: Record) -> str:
     if "test" not in results:
         return f"stopped after {epochs(record):,} epochs"
     units = f" ({'+'.join(map(str, results['units'].values()))})" if "units" in results else ""
-    return f"**{results['test']['nll']:.2f}{units}**{unusual_bound(results['test'])}"
-
-
-def unusual_bound(score: dict[str, Any]) -> str:
-    return "" if score["samples"] == SAMPLES else f", -L_{score['samples']}"
+    bound = "" if results["test"]["samples"] == SAMPLES else f", -L_{results['test']['samples']}"
+    return f"**{results['test']['nll']:.2f}{units}**{bound}"
 
 
 def stands_for(record: Record, dataset: str, layers: int, objective: str, k: int) -> bool:
@@ -141,10 +138,15 @@ def page_with_tables(records: dict[str, Record]) -> str:
     return text
 
 
+def end_marker(samples: int) -> str:
+    return "s" if samples == SAMPLES else "^"
+
+
 def plot(records: dict[str, Record]) -> Axes:
     axes = drawing.new_axes("minutes of training", "test NLL bound (nats)")
     axes.figure.set_size_inches(7.2, 5.2)
     axes.set_prop_cycle(color=TABLEAU_COLORS.values())  # there are more runs than a report has colours
+    final_samples = set()
     for name, record in records.items():
         if record["parameters"]["dataset"] == "mnist":
             minutes, points = minutes_by_stage(record), list(record["stages"].values())
@@ -153,11 +155,11 @@ def plot(records: dict[str, Record]) -> Axes:
             label = f"{name}, {threads} thread(s), -L_{points[0]['samples']}"
             (line,) = axes.plot(minutes, [point["test_nll"] for point in points], marker=".", label=label)
             if "test" in record["results"]:
-                end = minutes[-1], record["results"]["test"]["nll"]
-                axes.plot(*end, "*", color=line.get_color(), markersize=9)
-                bound = unusual_bound(record["results"]["test"]).removeprefix(", ")
-                axes.annotate(bound, end, xytext=(8, -3), textcoords="offset points", color=line.get_color())
-    axes.plot([], "*", color=drawing.GREY, markersize=9, label=f"-L_{SAMPLES} at the end")
+                score = record["results"]["test"]
+                axes.plot(minutes[-1], score["nll"], end_marker(score["samples"]), color=line.get_color())
+                final_samples.add(score["samples"])
+    for samples in sorted(final_samples):
+        axes.plot([], end_marker(samples), color=drawing.GREY, label=f"-L_{samples} at the end")
     for layers, style in ((1, "--"), (2, ":")):
         label = f"the paper's best with {layers} layer(s), -L_{SAMPLES}"
         axes.axhline(TEST_NLL["mnist", layers, "iwae", 50].nll, color=drawing.GREY, ls=style, label=label)
