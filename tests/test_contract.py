@@ -13,6 +13,7 @@ from iwae.cli import analysis
 from iwae.evaluation.pruning import keep_units, pruning_obstacle
 from iwae.evaluation.study import Study
 from iwae.models.architectures import ARCHITECTURES, own_parts
+from iwae.models.moments import top_scale_is_free
 from iwae.models.trace import given, total
 from iwae.report.page import draw_figures, render_page
 from tests.helpers import OBJECTIVES, same_weights, saved_bytes
@@ -141,7 +142,9 @@ def test_codes_activity_pruning_and_the_report(name, data, trained, tmp_path):
     activity, top = iwae.unit_activity(run.model, data.train), len(run.model.units)
     layer = top if name in ("top-down", "ladder") else 1  # the one whose posterior reads x alone
     codes = run.model.encode(data.train, layer=layer).double()
-    torch.testing.assert_close(activity[layer - 1], codes.var(0, correction=0).flatten(), rtol=1e-3, atol=1e-6)
+    if layer < top or not top_scale_is_free(run.model):
+        torch.testing.assert_close(activity[layer - 1], codes.var(0, correction=0).flatten(), rtol=1e-3, atol=1e-6)
+    torch.testing.assert_close(activity.means[layer - 1], codes.mean(0).flatten(), rtol=1e-3, atol=1e-5)
     findings = analysis.findings(Study(run, data.splits(), 30))
     assert f"{findings.estimates['test'].metrics()['nll']:.2f}" in render_page(findings, draw_figures(findings))
     assert (pruning_obstacle(run.model) is None) == (

@@ -9,8 +9,9 @@ import iwae
 from iwae.base.errors import NotPrunable
 from iwae.evaluation.pruning import keep_units
 from iwae.evaluation.units_curve import nll_by_units_kept
+from iwae.report.exports import write_codes
 from networks.example import Decoder, Encoder
-from tests.helpers import linear_gaussian, same_weights
+from tests.helpers import ROOT, linear_gaussian, same_weights
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,35 @@ def test_activity_is_the_variance_of_the_posterior_mean(trained, mnist, activity
     codes = trained.model.encode(mnist.train[:1500]).double()
     torch.testing.assert_close(activity[0], codes.var(0, correction=0))
     torch.testing.assert_close(activity.means[0], codes.mean(0))
+
+
+class Scaled(nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, x):
+        return self.scale * x * torch.tensor([3.0, 1.0, 0.05]), torch.full_like(x, self.scale).log()
+
+
+@pytest.mark.parametrize("prior", ["mixture", "flow"])
+@pytest.mark.parametrize("scale", [0.01, 1.0, 30.0])
+def test_activity_under_a_learned_prior_is_a_share_at_any_scale(prior, scale, tmp_path):
+    x = torch.randn(4000, 3, generator=torch.Generator().manual_seed(0)).sign().clamp(min=0)
+    data = iwae.load_dataset(x, validation_fraction=0, test_fraction=0)
+    model = iwae.custom(data, Scaled(scale), nn.Linear(3, 3), prior=prior)
+    signal = torch.tensor([3.0, 1.0, 0.05]).double().square() / 4
+    torch.testing.assert_close(iwae.unit_activity(model, data.train)[0], signal / (signal + 1), rtol=0.08, atol=0)
+    write_codes(tmp_path / "codes.csv", {"": data.train}, model, active_only=True)
+    assert (tmp_path / "codes.csv").read_text().splitlines()[0] == "row,h1_1,h1_2"
+
+
+def test_pruning_keeps_what_the_shipped_ladder_uses_under_its_shrunken_flow_prior(mnist):
+    model = iwae.load(ROOT / "models/best_mnist.safetensors").model
+    activity = iwae.unit_activity(model, mnist.train[:500])
+    assert activity.active() == [1, 1, 1, 12]
+    whole, small = (iwae.log_likelihood(one, mnist.validation[:100], 5) for one in (model, iwae.prune(model, activity)))
+    assert abs(iwae.compare(whole, small).nll_change) < 0.3
 
 
 def test_pruning_shrinks_the_model_and_hardly_moves_the_paired_nll(trained, mnist, activity, tmp_path):

@@ -39,7 +39,10 @@ class Activity(list[Tensor]):
 
 
 def unit_activity(model: Model, x: Any, *, seed: int = 0) -> Activity:
-    """For each layer, the variance over `x` of each unit's posterior mean. The result's `.active()` counts units."""
+    """For each layer, the variance over `x` of each unit's posterior mean. The result's `.active()` counts units.
+
+    Under a learned prior, the top layer's is a share of the variance of the unit's samples.
+    """
     check_model(model)
     means, variances = posterior_mean_moments(model, x, seed)
     return Activity(variances, means)

@@ -12,21 +12,33 @@ from iwae.models.model import Model
 ACTIVE_FROM = 0.01
 
 
+def top_scale_is_free(model: Model) -> bool:
+    """A learned prior can shrink together with the posteriors, which leaves the model the same."""
+    return getattr(model, "prior", None) is not None and model.context is None
+
+
 def posterior_mean_moments(model: Model, source: Any, seed: int) -> tuple[list[Tensor], list[Tensor]]:
     """The mean and the variance for each layer, given one sample of the layers that its posterior reads.
 
     In a latent map a unit is a channel, which is as active as its most active place.
+
+    Where the top layer's scale is free, its variance is a share of that of the unit's samples.
     """
     sums: list[Tensor] = []
     count = 0
     with model.evaluating():
         for batch, context in model.batches(source, 500, seed):
             noise = streams.KeyedNoise(streams.stream(seed, "activity"), batch.examples, range(1))
-            means = [q.centre().squeeze(1).cpu().double() for q in model.infer(batch.x, noise, 1, context).posteriors]
-            parts = [torch.stack([mean.sum(0), mean.square().sum(0)]) for mean in means]
+            trace = model.infer(batch.x, noise, 1, context)
+            centres = [q.centre() for q in trace.posteriors]
+            values = [value.squeeze(1).cpu().double() for value in (*centres, trace.latents[-1])]
+            parts = [torch.stack([value.sum(0), value.square().sum(0)]) for value in values]
             if sums and [part.shape for part in parts] != [part.shape for part in sums]:
                 raise IwaeError("Unit activity needs latents of one shape. Pass examples of one size.")
             sums = [a + b for a, b in zip(sums, parts, strict=True)] if sums else parts
             count += len(batch)
     moments = [(total / count).reshape(2, total.shape[1], -1) for total in sums]
-    return [mean.mean(1) for mean, _ in moments], [(square - mean**2).clamp(min=0).amax(1) for mean, square in moments]
+    *variances, top_spread = ((square - mean**2).clamp(min=0) for mean, square in moments)
+    if top_scale_is_free(model):
+        variances[-1] = torch.where(top_spread > 0, variances[-1] / top_spread, 0)
+    return [mean.mean(1) for mean, _ in moments[:-1]], [variance.amax(1) for variance in variances]

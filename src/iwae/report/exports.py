@@ -14,7 +14,7 @@ from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.probe import all_codes
 from iwae.models.model import Model
-from iwae.models.moments import ACTIVE_FROM
+from iwae.models.moments import ACTIVE_FROM, posterior_mean_moments, top_scale_is_free
 from iwae.models.trace import noise_columns
 
 NOISE_BY_POSITION = (
@@ -33,10 +33,10 @@ def write_codes(
     path: PathLike, splits: Mapping[str, Split], model: Model, seed: int = 0, active_only: bool = False
 ) -> None:
     """Column `h1_7` is the posterior mean of unit 7 of layer 1. Units keep their numbers when others are pruned."""
-    first = next(iter(splits.values()))[:1]
+    first = model.codes(next(iter(splits.values()))[:1])
     names = [
         f"h{layer}_{unit + 1}"
-        for layer, (units, code) in enumerate(zip(model.units, model.codes(first), strict=True), start=1)
+        for layer, (units, code) in enumerate(zip(model.units, first, strict=True), start=1)
         for unit in noise_columns(units, code.shape[1:])
     ]
     codes = torch.cat([all_codes(model, split, seed) for split in splits.values()])
@@ -46,6 +46,9 @@ def write_codes(
                 "So few examples cannot show which units are active. Prune the model, and encode with that."
             )
         active = codes.var(0) >= ACTIVE_FROM
+        if top_scale_is_free(model):
+            shares = posterior_mean_moments(model, max(splits.values(), key=len), seed)[1][-1]
+            active[-first[-1].numel() :] = (shares >= ACTIVE_FROM).repeat_interleave(first[-1][0, 0].numel())
         names, codes = list(itertools.compress(names, active.tolist())), codes[:, active]
     _write(path, splits, names, codes)
 
