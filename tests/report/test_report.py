@@ -9,6 +9,7 @@ import torch
 
 import iwae
 from iwae.cli import analysis
+from iwae.evaluation.activity import Activity
 from iwae.evaluation.study import Study
 from iwae.models.run import Position, Run
 from iwae.report import charts, codes, exports
@@ -116,6 +117,18 @@ def test_the_page_opens_with_the_exact_baseline_and_pictures_the_codes(trained, 
     x = digits.test[:100].observed(0)
     exact = torch.nn.functional.binary_cross_entropy_with_logits(logits.expand_as(x), x, reduction="sum") / len(x)
     assert f"against <b>{exact:.2f}</b> for a model of independent pixels" in page
+
+
+@pytest.mark.parametrize(("top", "columns", "caption"), [([1.0, 0, 1], 2, "two active"), ([0.0, 0, 0], 49, "t-SNE")])
+def test_a_ladder_is_mapped_by_its_top_vector_unless_that_is_unused(digits, monkeypatch, top, columns, caption):
+    run = iwae.fit(iwae.ladder(digits, latent=[2, 3], hidden=[4]), digits, epochs=1, recipe="paper")
+    variances, mapped = [torch.tensor([1.0, 0]), torch.tensor(top)], []
+    findings = analysis.findings(Study(run, digits.splits(), 5, 20, 0))
+    findings.activity = Activity(variances, findings.activity.means)
+    monkeypatch.setattr(codes, "code_map", lambda values, *_: mapped.append(values))
+    codes.code_pictures(run.model, digits.test[:20], findings.activity, 0)
+    page = render_page(findings, {"code_map": b"picture"})
+    assert mapped[0].shape == (20, columns) and caption in page and "or a whole channel" in page
 
 
 def test_paths_between_codes_end_in_the_reconstructions(trained, digits):

@@ -31,11 +31,12 @@ def code_pictures(model: Model, test: Split, activity: Activity, seed: int) -> d
     if not units or len(test) < FEWEST:
         return {}
     codes = model.codes(test, seed)
-    values = [codes[layer][:, unit].reshape(len(test), -1).cpu().double() for layer, unit in units]
-    pictures = {"code_map": code_map(torch.cat(values, 1).numpy(), test.labels, seed)}
+    values = {(layer, unit): codes[layer][:, unit].reshape(len(test), -1).cpu().double() for layer, unit in units}
+    mapped = torch.cat([values[unit] for unit in mapped_units(model, activity)], 1)
+    pictures = {"code_map": code_map(mapped.numpy(), test.labels, seed)}
     if model.schema.image_shape is None:
         names = [f"unit {unit + 1}" + f", layer {layer + 1}" * (len(codes) > 1) for layer, unit in units[:MOST_UNITS]]
-        means = torch.stack([unit.mean(1) for unit in values[:MOST_UNITS]], 1)
+        means = torch.stack([values[unit].mean(1) for unit in units[:MOST_UNITS]], 1)
         return pictures | {"units_by_column": tables.units_by_column(model, test.observed(seed), means, names)}
     return pictures | {
         "traversals": data_grid(model, traversals(model, codes, units[:MOST_UNITS]), STEPS),
@@ -51,6 +52,12 @@ def active_units(activity: Activity) -> list[tuple[int, int]]:
         for unit in variances.argsort(descending=True, stable=True).tolist()
         if variances[unit] >= ACTIVE_FROM
     ]
+
+
+def mapped_units(model: Model, activity: Activity) -> list[tuple[int, int]]:
+    """Channels only where nothing else is active: their many places hold local detail, which hides the clusters."""
+    units = active_units(activity)
+    return [(layer, unit) for layer, unit in units if len(model.shapes[layer]) == 1] or units
 
 
 def code_map(codes: np.ndarray, labels: np.ndarray | None, seed: int) -> Figure:

@@ -1,6 +1,7 @@
 """The report: one HTML file that holds everything it shows."""
 
 import base64
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +19,7 @@ from iwae.models.baseline import independent_nll
 from iwae.models.run import Run
 from iwae.objectives import OBJECTIVES
 from iwae.report import charts
-from iwae.report.codes import code_pictures
+from iwae.report.codes import code_pictures, mapped_units
 from iwae.report.drawing import as_png, styled
 from iwae.report.pictures import extreme_pictures, model_pictures
 from iwae.report.published import published_range, published_result
@@ -107,6 +108,8 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
         limit=test.pareto_k_limit,
         active=findings.activity.active(),
         sizes=[len(layer) for layer in findings.activity],
+        has_channels=any(len(shape) > 1 for shape in run.model.shapes),
+        mapped=sum(math.prod(run.model.shapes[layer][1:]) for layer, _ in mapped_units(run.model, findings.activity)),
         metrics=findings.metrics,
         table=findings.table,
         published=published,
