@@ -67,7 +67,9 @@ class Scoring:
         self.samples, self.seed = check_count("samples", samples), check_count("seed", seed, least=0)
         self.backend = choose_backend(backend, "Evaluation", lambda: model_obstacle(model), binding.library)
         self.log_weights = _fused(model) if self.backend == "fused" else _reference(model)
-        self.cells = cells_at_once(model.like.device, CELLS_AT_ONCE[self.backend])
+        # Latent maps come with wide feature maps. Past 32 MB, malloc asks the system for each anew, which is slow.
+        width = 2 if any(len(shape) > 1 for shape in model.shapes) else 1
+        self.cells = cells_at_once(model.like.device, CELLS_AT_ONCE[self.backend] // width)
         default = _default_batch_size(self.source, samples, self.cells)
         self.batch_size = default if batch_size is None else check_count("batch_size", batch_size)
         self.chunk_size = None if chunk_size is None else check_count("chunk_size", chunk_size)
