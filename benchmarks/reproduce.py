@@ -30,10 +30,12 @@ TRAINING = [f"train@{stage}" for stage in STAGES]
 RESULTS = {"evaluate@test": "test", "activity": "units", "evaluate_pruned": "pruned", "evaluate@train": "train"}
 CURVE_SAMPLES, CURVE_SAMPLES_WITHOUT_KERNELS = 50, 5
 CURVE_ROWS = 60
+RECORDED = ("parameters", "after", "commit", "processors", "seconds")
 
 
 class Reproduction:
-    def __init__(self, root: Path, name: str, parameters: dict[str, Any]) -> None:
+    def __init__(self, root: Path, name: str, parameters: dict[str, Any], after: str | None = None) -> None:
+        self.root = root
         self.clone, self.record_file = root / "runs" / name, root / f"metrics/paper/{name}.json"
         self.state_file = self.clone / ".iwae/reproduction.json"
         self.handed_state = root / f"models/unfinished/{name}.json"
@@ -41,23 +43,28 @@ class Reproduction:
         if any(key.startswith("data.") for key in parameters):
             raise iwae.IwaeError("Records are for the built-in data sets. Leave data.* as it is, and set dataset.")
         self.state = {"parameters": parameters, "commit": run(ROOT, "git", "rev-parse", "HEAD")}
-        self.state |= {"processors": [], "seconds": {}, "finished": [], "curve": {}}
+        self.state |= {"processors": [], "seconds": {}, "finished": [], "curve": {}} | (
+            {"after": after} if after else {}
+        )
         if source := next(filter(Path.exists, (self.state_file, self.handed_state)), None):
             self.state = read_json(source)
         if self.state["parameters"] != parameters:
             raise iwae.IwaeError(f"{name} is a run of {self.state['parameters']}. Give those, or another name.")
+        if (earlier := self.state.get("after")) != after:
+            raise iwae.IwaeError(f"{name} has {f'--after {earlier}' if earlier else 'no --after'}. Give the same.")
 
     def make_clone(self) -> None:
         """A run that was handed over takes the untrained model's place, and each stage trains what is left of it."""
         yaml, commit, left = YAML(typ="safe", pure=True), self.state["commit"], self.state.get("epochs_left", {})
         overrides = self.state["parameters"] | {f"schedule.{stage}.epochs": epochs for stage, epochs in left.items()}
+        start = self.handed_run if left else self._earlier_weights()
         values = with_overrides(yaml.load(run(ROOT, "git", "show", f"{commit}:params.yaml")), overrides)
         run(ROOT, "git", "clone", "--quiet", ".", self.clone)
         run(self.clone, "git", "checkout", "--quiet", commit)
         yaml.dump(values, self.clone / "params.yaml")
-        if left:
+        if start:
             run(self.clone, *DVC, "repro", "init")
-            write_bytes(self.clone / "data/checkpoints/s0.safetensors", self.handed_run.read_bytes())
+            write_bytes(self.clone / "data/checkpoints/s0.safetensors", start.read_bytes())
             run(self.clone, *DVC, "commit", "--force", "init")
         write_json(self.state_file, self.state)
 
@@ -97,6 +104,15 @@ class Reproduction:
     def checkpoint(self, stage: str) -> Run:
         return iwae.load(self.clone / f"data/checkpoints/{stage}.safetensors")
 
+    def _earlier_weights(self) -> Path | None:
+        if not (name := self.state.get("after")):
+            return None
+        weights = self.root / f"models/{name}.safetensors"
+        for needed in (self.record_file.with_stem(name), weights):
+            if not needed.exists():
+                raise iwae.IwaeError(f"--after {name} needs {needed}. Record that run with --weights first.")
+        return weights
+
     def _latest(self) -> Run:
         paths = list(self.clone.glob("data/checkpoints/s?.safetensors"))
         if TRAINING[-1] not in self.state["finished"]:  # later resume files hold scores
@@ -130,7 +146,7 @@ class Reproduction:
     def _write_record(self, latest: Run, curve: dict[str, Any]) -> None:
         state, history = self.state, latest.history
         kept = sorted({round(len(history) ** (row / (CURVE_ROWS - 1))) for row in range(CURVE_ROWS)})
-        record = {name: state[name] for name in ("parameters", "commit", "processors", "seconds")} | {
+        record = {name: state[name] for name in RECORDED if name in state} | {
             "results": {
                 name: read_json(self.clone / f"metrics/{name}.json")
                 for stage, name in RESULTS.items()
@@ -148,6 +164,7 @@ def main() -> None:
     parser.add_argument("-S", action="append", default=[], metavar="NAME=VALUE", help="as in dvc exp run")
     parser.add_argument("--until", choices=[*TRAINING, *RESULTS], default="evaluate@train", help="the last stage")
     parser.add_argument("--weights", type=Path, help="a file for the trained model, without the optimiser's state")
+    parser.add_argument("--after", metavar="NAME", help="go on from that record's weights, models/NAME.safetensors")
     parser.add_argument("--hand-over", action="store_true", help="save the run in models/unfinished/; train nothing")
     parser.add_argument("--root", type=Path, default=ROOT, help="where runs/, metrics/ and models/ are written")
     arguments = parser.parse_args()
@@ -155,7 +172,7 @@ def main() -> None:
     if any(len(values) > 1 for values in axes.values()):
         raise iwae.IwaeError("Give each parameter one value. iwae sweep runs grids.")
     parameters = {"preset": "paper"} | {name: values[0] for name, values in axes.items()}
-    reproduction = Reproduction(arguments.root.resolve(), arguments.name, parameters)
+    reproduction = Reproduction(arguments.root.resolve(), arguments.name, parameters, arguments.after)
     if arguments.hand_over:
         reproduction.hand_over()
         return

@@ -32,7 +32,17 @@ MODERN = [
 
 def read_records(folder: Path = ROOT / "metrics/paper") -> dict[str, Record]:
     records = {path.stem: read_json(path) for path in sorted(folder.glob("*.json"))}
-    return {name: record | {"parameters": DEFAULTS | record["parameters"]} for name, record in records.items()}
+    return {name: _whole(name, records) for name in records}
+
+
+def _whole(name: str, records: dict[str, Record]) -> Record:
+    """A run that went on from another one counts that one's time and processors too."""
+    record = records[name] | {"parameters": DEFAULTS | records[name]["parameters"], "minutes_before": 0}
+    if "after" in record:
+        earlier = _whole(record["after"], records)
+        record["minutes_before"] = minutes_by_stage(earlier)[-1]
+        record["processors"] = earlier["processors"] + record["processors"]
+    return record
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -40,7 +50,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def minutes_by_stage(record: Record) -> list[float]:
-    return list(itertools.accumulate(record["seconds"][stage] / 60 for stage in record["stages"]))
+    seconds = itertools.accumulate(record["seconds"][stage] for stage in record["stages"])
+    return [record["minutes_before"] + total / 60 for total in seconds]
 
 
 def epochs(record: Record) -> int:
@@ -60,7 +71,7 @@ def stands_for(record: Record, dataset: str, layers: int, objective: str, k: int
     """Whether it is this cell of the paper, with nothing else changed."""
     given, whole = dict(record["parameters"]), SIZES[dataset][1]
     del given["seed"]
-    if given.pop("evaluate.examples", whole) < whole:
+    if given.pop("evaluate.examples", whole) < whole or "after" in record:
         return False
     cell = {"preset": "paper", "recipe": "released", "dataset": dataset, "layers": layers, "k": k}
     objectives = ("vae", "iwae") if k == 1 else (objective,)

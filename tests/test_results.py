@@ -72,6 +72,25 @@ def test_a_stopped_run_ends_in_the_same_bytes_in_its_clone_and_in_another_checko
     assert ended["seconds"]["train@s2"] > stopped["seconds"]["train@s2"]
 
 
+@pytest.mark.slow
+def test_a_run_goes_on_from_a_records_weights_and_counts_its_time(tmp_path):
+    project = Project.from_checkout(tmp_path / "project", more=["benchmarks"])
+    script, options = ("python", "benchmarks/reproduce.py"), ("-Spreset=smoke", "--until", "train@s1")
+    assert "Record that run with --weights" in project.run(*script, "later", "--after", "first", *options, fails=True)
+    project.run(*script, "first", *options)
+    (project.path / "models").mkdir(exist_ok=True)
+    (project.path / "models/first.safetensors").write_bytes(Project(project.path / "runs/first").checkpoint("s1"))
+    project.run(*script, "later", "--after", "first", *options)
+    assert "later has --after first" in project.run(*script, "later", *options, fails=True)
+
+    records = results.read_records(project.path / "metrics/paper")
+    first, later = records["first"], records["later"]
+    assert results.epochs(later) == 2 * results.epochs(first) > 0
+    assert later["history"]["validation_nll"][0] == first["history"]["validation_nll"][0]
+    seconds = first["seconds"]["train@s1"] + later["seconds"]["train@s1"]
+    assert results.minutes_by_stage(later) == pytest.approx([seconds / 60])
+
+
 def test_the_released_recipe_follows_the_authors_curve(mnist):
     """Their program gives these -L_50 after stages 1 and 2."""
     run, ours = iwae.Run(iwae.mlp(mnist)), []
