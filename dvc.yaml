@@ -12,7 +12,7 @@ stages:
       [stages/plan.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base, src/iwae/data,
        src/iwae/models, src/iwae/objectives.py, src/iwae/kernels, src/iwae/training, src/iwae/harness/choices.py,
        src/iwae/pipeline/looking.py, src/iwae/pipeline/own_code.py, src/iwae/pipeline/parameters.py,
-       src/iwae/pipeline/plan.py,
+       src/iwae/pipeline/plan.py, src/iwae/sheets,
        "${network.code}", "${data.path}"]
     params:
       - params.yaml:
@@ -25,7 +25,7 @@ stages:
     deps:
       [stages/prepare.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
        src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/readers, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/sheets,
        data/plan/prepare.json, data/mnist, "${data.path}"]
     outs:
       - data/prepared.safetensors
@@ -35,9 +35,9 @@ stages:
     cmd: ${python} -m stages.init
     deps:
       [stages/init.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/models,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/models,
+       src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/init.json]
     outs:
       - data/checkpoints/s0.safetensors
@@ -49,9 +49,9 @@ stages:
       cmd: ${python} -m stages.train ${key} ${item}
       deps:
         [stages/train.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
-         src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/kernels/common,
-         src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/training,
+         src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+         src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/kernels/common, src/iwae/kernels/train,
+         src/iwae/models, src/iwae/objectives.py, src/iwae/sheets/columns.py, src/iwae/training,
          data/prepared.safetensors, data/plan/network.json, "data/plan/${key}.json",
          "data/checkpoints/${item}.safetensors"]
       outs:
@@ -65,9 +65,9 @@ stages:
       cmd: ${python} -m stages.evaluate ${item}
       deps:
         [stages/evaluate.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
-         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py,
-         src/iwae/data/inputs.py, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-         src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
+         src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
          data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/checkpoints/s8.safetensors]
       outs:
         - data/results/${item}.safetensors
@@ -80,9 +80,9 @@ stages:
     cmd: ${python} -m stages.activity
     deps:
       [stages/activity.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/activity.json, data/checkpoints/s8.safetensors]
     outs:
       - data/results/activity.safetensors
@@ -94,9 +94,9 @@ stages:
     cmd: ${python} -m stages.prune
     deps:
       [stages/prune.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/prune.json, data/checkpoints/s8.safetensors,
        data/results/activity.safetensors]
     outs:
@@ -108,9 +108,9 @@ stages:
     cmd: ${python} -m stages.evaluate_pruned
     deps:
       [stages/evaluate_pruned.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
-       src/iwae/base, src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py,
-       src/iwae/data/inputs.py, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+       src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
+       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json,
        data/checkpoints/pruned.safetensors, data/results/pruning.json, data/results/test.safetensors]
     metrics:
@@ -121,9 +121,9 @@ stages:
     cmd: ${python} -m stages.ais
     deps:
       [stages/ais.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/ais.json, data/checkpoints/s8.safetensors]
     outs:
       - data/results/ais
@@ -135,9 +135,9 @@ stages:
     cmd: ${python} -m stages.bdmc
     deps:
       [stages/bdmc.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/bdmc.json, data/checkpoints/s8.safetensors]
     metrics:
       - metrics/bdmc.json: {cache: false}
@@ -147,9 +147,9 @@ stages:
     cmd: ${python} -m stages.gap
     deps:
       [stages/gap.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/gap.json, data/checkpoints/s8.safetensors,
        data/results/ais]
     metrics:
@@ -160,9 +160,9 @@ stages:
     cmd: ${python} -m stages.units_curve
     deps:
       [stages/units_curve.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
-       src/iwae/base, src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py,
-       src/iwae/data/inputs.py, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-       src/iwae/evaluation, src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+       src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
+       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/units_curve.json, data/checkpoints/s8.safetensors,
        data/results/activity.safetensors]
     metrics:
@@ -173,9 +173,9 @@ stages:
     cmd: ${python} -m stages.probe
     deps:
       [stages/probe.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation/probe.py,
-       src/iwae/models,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation/probe.py, src/iwae/models,
+       src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/probe.json, data/checkpoints/s8.safetensors]
     metrics:
       - metrics/probe.json: {cache: false}
@@ -185,9 +185,9 @@ stages:
     cmd: ${python} -m stages.export
     deps:
       [stages/export.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models, src/iwae/report/exports.py,
+       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/report/exports.py, src/iwae/sheets/columns.py,
        data/prepared.safetensors, data/plan/network.json, data/plan/export.json, data/checkpoints/s8.safetensors,
        data/results/test.safetensors, data/results/train.safetensors]
     outs:
@@ -201,7 +201,8 @@ stages:
        src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
        src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
        src/iwae/evaluation/estimate.py, src/iwae/evaluation/weights.py, src/iwae/kernels/common,
-       src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/tables, src/iwae/training,
+       src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/sheets, src/iwae/tables,
+       src/iwae/training,
        data/prepared.safetensors, data/plan/network.json, data/plan/impute.json, data/checkpoints/s8.safetensors,
        "${data.path}"]
     outs:
@@ -216,8 +217,8 @@ stages:
       [stages/score.py, stages/__init__.py, stages/common, stages/table_jobs.py, src/iwae/__init__.py, src/iwae/base,
        src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
        src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-       src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/tables,
-       src/iwae/training,
+       src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/sheets,
+       src/iwae/tables, src/iwae/training,
        data/prepared.safetensors, data/plan/network.json, data/plan/score.json, data/checkpoints/s8.safetensors,
        "${data.path}"]
     outs:
@@ -232,8 +233,8 @@ stages:
       [stages/sample.py, stages/__init__.py, stages/common, stages/table_jobs.py, src/iwae/__init__.py, src/iwae/base,
        src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
        src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-       src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/tables,
-       src/iwae/training,
+       src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/sheets,
+       src/iwae/tables, src/iwae/training,
        data/prepared.safetensors, data/plan/network.json, data/plan/sample.json, data/checkpoints/s8.safetensors]
     outs:
       - metrics/table/sample
@@ -249,7 +250,7 @@ stages:
        src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
        src/iwae/evaluation/activity.py, src/iwae/evaluation/estimate.py, src/iwae/evaluation/weights.py,
        src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/report,
-       src/iwae/tables, src/iwae/training,
+       src/iwae/sheets, src/iwae/tables, src/iwae/training,
        data/prepared.safetensors, data/plan/network.json, data/plan/report.json, data/checkpoints/s8.safetensors,
        data/results/test.safetensors, data/results/train.safetensors, data/results/activity.safetensors,
        metrics/pruned.json, metrics/ais.json, metrics/bdmc.json, metrics/gap.json, metrics/units_curve.json,
@@ -267,9 +268,10 @@ stages:
       cmd: ${python} -m stages.continue_training ${item}
       deps:
         [stages/continue_training.py, stages/__init__.py, stages/common, stages/train.py, src/iwae/__init__.py,
-         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py,
-         src/iwae/data/inputs.py, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-         src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/training,
+         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
+         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/kernels/common,
+         src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/sheets/columns.py,
+         src/iwae/training,
          data/prepared.safetensors, data/plan/network.json, "data/plan/continue_${item}.json",
          data/checkpoints/s8.safetensors]
       outs:
@@ -284,9 +286,9 @@ stages:
       deps:
         [stages/continue_analysis.py, stages/__init__.py, stages/activity.py, stages/common, stages/evaluate.py,
          stages/evaluate_pruned.py, stages/prune.py, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-         src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-         src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models,
+         src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
+         src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
+         src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
          data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/plan/activity.json,
          data/plan/prune.json, "data/checkpoints/continue_${item}.safetensors"]
       outs:
@@ -311,7 +313,7 @@ stages:
          src/iwae/data/inputs.py, src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py,
          src/iwae/data/support.py, src/iwae/evaluation/activity.py, src/iwae/evaluation/estimate.py,
          src/iwae/evaluation/weights.py, src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models,
-         src/iwae/objectives.py, src/iwae/report, src/iwae/tables, src/iwae/training,
+         src/iwae/objectives.py, src/iwae/report, src/iwae/sheets, src/iwae/tables, src/iwae/training,
          data/prepared.safetensors, data/plan/network.json, data/plan/report.json, data/plan/s8.json,
          "data/checkpoints/continue_${item}.safetensors", "data/results/continue_${item}",
          "metrics/continue_${item}/pruned.json"]

@@ -14,7 +14,9 @@ def job(jobs: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any
 
     table, seed = jobs.read(Path(settings["path"])), settings["seed"]
     counts = write_filled(jobs, table, folder / "filled.csv", settings["level"], settings["draws"], seed)
-    return counts | (filling_quality(jobs.filler, data.validation.observed(), seed) if data.validation else {})
+    if data.validation is None:
+        return counts
+    return counts | filling_quality(jobs.filler, data.validation.observed(), jobs.train, seed)
 
 
 if __name__ == "__main__":

@@ -48,3 +48,21 @@ def said():
     logging.getLogger("iwae").addHandler(handler)
     yield messages
     logging.getLogger("iwae").removeHandler(handler)
+
+
+@pytest.fixture
+def brief_training(monkeypatch):
+    """Tables train for one epoch, for tests of what is written and not of how good it is."""
+    from dataclasses import replace
+
+    from iwae.tables import filling, training
+    from iwae.training.best import best_recipe
+
+    def recipe(*arguments):
+        whole = best_recipe(*arguments)
+        return replace(whole, stages=tuple(s._replace(epochs=int(n == 0)) for n, s in enumerate(whole.stages)))
+
+    monkeypatch.setattr(training, "best_recipe", recipe)
+    monkeypatch.setattr("iwae.tables.blend.STEPS", 2)
+    monkeypatch.setattr("iwae.tables.oddness.REFERENCE_ROWS", 50)
+    monkeypatch.setattr(filling, "TYPICAL_ROWS", 100)

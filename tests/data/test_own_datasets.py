@@ -94,7 +94,7 @@ def test_values_outside_the_support_are_placed_as_in_the_file(tmp_path, likeliho
         (REAL, {"test": REAL[[7]]}, "The test array, example 1, equals The train array, example 8"),
         (FRAME.assign(time=1.7e9 + REAL[:, 0]), {}, "float32 loses variation of column 4 ('time')"),
         (FRAME.assign(n=range(50)), {}, "only counts the rows"),
-        (np.vstack([REAL + 5, (REAL + 5).sum(0)]), {}, "example 51, is the sum of the rows above"),
+        (pd.DataFrame(np.vstack([REAL + 5, (REAL + 5).sum(0)])), {}, "1 row of totals, first index 50"),
         (FRAME.assign(d=np.nan), {}, "column 4 ('d') has no values"),
         (np.tile(np.arange(20), (9, 28)) + np.arange(9)[:, None], {"image_shape": [20, 28]}, "look scrambled"),
     ],

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import torch
 
+from iwae.base import limits
 from iwae.base.errors import IwaeError
-from iwae.data.readers import limits
 from iwae.data.readers.load import load_dataset
 
 VALUES = np.random.default_rng(0).normal([0, 50, -3000], [1, 10, 900], (40, 3)).round(4)
@@ -46,6 +46,9 @@ SAVED = {
     "spaces.csv": CLEAN.replace(",", " , "),
     "title.csv": "Survey of 2024\n" + CLEAN,
     "title with commas.csv": "Survey, spring, final\nRows,40\n" + CLEAN,
+    "export details.csv": "Exported,2024-03-01\nRows,40\n\n" + CLEAN,
+    "group names.csv": "size,size,\n" + CLEAN,
+    "units.csv": HEADER + "m,kg,m\n" + BODY,
     "empty rows.csv": "\n" + HEADER + ",,\n" + BODY.replace("\n", "\n\n,,\n", 3) + " \n",
     "trailing separator.csv": CLEAN.replace("\n", ",\n"),
     "declared.csv": "sep=;\n" + GERMAN,
@@ -96,24 +99,20 @@ def test_every_saved_form_gives_the_same_values_and_splits(load, name):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("Title\n\n" + CLEAN + "1,oops,3\n", r"row 44, column 2 \('mass'\), holds 'oops', which is not a number"),
-        (CLEAN + "1,2024_01,3\n", "row 42, column 2 .* not a number"),
         (CLEAN + "1,2\n", r"row 42, has 2 cells .* before column 3 \('depth'\)"),
         (CLEAN + "1,2,3,4\n", "row 42, has 4 cells .* column 4 is one too many"),
         (CLEAN + '1,2,"3\n4,5,6\n', "row 42, has an unmatched quote"),
         (CLEAN + "1,1e39,3\n", "row 42, column 2 .* infinite"),
-        (GERMAN + "1;0.5;3\n", "row 42, column 2 .* decimal mark is ','"),
         (each_cell(decimal_comma), "row 1, names 3 columns, but row 2 has 6 cells"),
         ("a;b\n1.234;5\n7;8\n", "row 2, column 1 .* decimals or thousands"),
         ("a\tb\n5\t6\n7\t1,234\n", "row 3, column 2 .* decimals or thousands"),
         ("x\n1,5\n2,25\n3,75\n", "row 2, .* one column or two"),
         ("2019,2020,2021\n" + BODY, "row 1, .* names or values"),
-        ("0.5,oops,2.5\n" + BODY, "row 1, column 2, holds 'oops'"),
-        ("a,b,a\n" + BODY, "column 1 and column 3 'a'"),
+        ("0.5,oops,2.5\n" + BODY, "row 1, holds 0.5, oops, .* names or values"),
         (HEADER, "no rows below"),
         ("", "is empty"),
         ("\n,,\n", "no rows"),
-        (b"PK\x03\x04workbook", "Save the table as CSV"),
+        (b"PK\x03\x04\x14\0\0\0workbook", "Save the table as CSV"),
         (gzip.compress(CLEAN.encode())[:-20], "truncated"),
     ],
     ids=lambda value: value[-24:] if isinstance(value, str) else "bytes",
@@ -152,9 +151,45 @@ def test_ids_stay_as_written_and_out_of_the_model(in_order):
     assert split.schema.columns == ("x",)
 
 
-def test_a_total_row_is_refused(load):
-    with pytest.raises(IwaeError, match="row 11, is a total"):
-        load("id,x,y\n" + "a,1.5,2\n" * 9 + "Total,13.5,18\n", id_column="id")
+@pytest.mark.parametrize(
+    ("content", "cell", "row"),
+    [("Title\n\n" + CLEAN, "oops", 44), (CLEAN, "2024_01", 42), (CLEAN, "#DIV/0!", 42), (GERMAN, "0.5", 42)],
+    ids=["word", "underscore", "error", "other mark"],
+)
+def test_a_cell_that_is_no_number_is_missing_to_the_model_and_named(in_order, said, content, cell, row):
+    values = in_order(content + ";,"[content != GERMAN].join(["1", cell, "3\n"])).values
+    np.testing.assert_array_equal(values, np.float32([*VALUES, [1, np.nan, 3]]))
+    assert f"mass: 1 cell with {cell!r}, first in row {row}" in "".join(said)
+
+
+def test_words_are_refused_under_a_likelihood_for_numbers(load):
+    with pytest.raises(IwaeError, match=r"row 2, column 2 \('b'\), holds 'x', which is not a number"):
+        load("a,b\n1,x\n2,y\n3,z\n", likelihood="gaussian")
+
+
+def test_a_repeated_name_is_numbered(load):
+    assert load("a,a.1,a\n" + BODY).schema.columns == ("a", "a.1", "a.2")
+
+
+BLOCK = "a,1.5,2\nb,2.5,3\nc,3,1\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (BLOCK * 3 + "Total,21,18\n", 9),
+        (BLOCK * 3 + "TOTAL:,,99\nMean,2.3,2\n", 9),
+        (BLOCK * 3 + ",21,18\n", 9),
+        ((BLOCK + "North total,7,6\n") * 3 + "Grand Total,21,18\n", 9),
+        ((BLOCK + "Total knee,2,1\n") * 3, 12),
+        ((BLOCK + "Total,2,1\n") * 3, 12),
+        ((BLOCK + "Average,2,1\n") * 3, 12),
+        (BLOCK * 3 + "\nSource: a survey,,\n* estimated\n", 9),
+        (BLOCK + "id,x,y\n" + BLOCK, 6),
+    ],
+)
+def test_totals_and_notes_are_no_examples(in_order, content, rows):
+    assert len(in_order("id,x,y\n" + content, id_column="id")) == rows
 
 
 def test_a_misspelt_column_gets_a_hint(load):
@@ -174,7 +209,7 @@ def test_evidence_in_a_late_block_still_counts(in_order, monkeypatch):
         ("COLUMNS", 2, CLEAN),
         ("FILE_BYTES", 100, CLEAN),
         ("VALUES", 100, CLEAN),
-        ("LINE_CHARACTERS", 20, CLEAN),
+        ("LINE_BYTES", 20, CLEAN),
         ("EXPANSION_FROM_BYTES", 2**20, gzip.compress(b"0,0\n" * 2**20)),
     ],
     ids=["columns", "bytes", "values", "line", "gzip bomb"],

@@ -109,4 +109,5 @@ def test_checkpoints_of_format_2_open():
     )
     jobs = Jobs(iwae.load(folder / "table.safetensors"))
     table = jobs.read(pd.DataFrame({"size": [None], "kind": ["b"], "day": ["2024-02-01"]}))
-    assert jobs.filled(table)[0] == pytest.approx(expected["filled"], abs=0.011)
+    assert list(map(float, jobs.filled(table)[0].cells)) == pytest.approx(expected["filled"], abs=0.011)
+    assert jobs.scores(table.x)["score"].shape == (1,) and len(jobs.sample(3, seed=0)[0][0]) == 3

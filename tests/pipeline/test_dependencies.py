@@ -1,6 +1,7 @@
 """dvc.yaml's code dependencies against the imports, lazy ones included."""
 
 import graphlib
+import re
 
 import pytest
 
@@ -9,11 +10,12 @@ from tests.helpers import ROOT
 from tests.pipeline.imports import LIBRARY, closure, files_of, imported_by
 
 STAGES = {name: stage.get("do", stage) for name, stage in read_yaml(ROOT / "dvc.yaml")["stages"].items()}
-BELOW_KERNELS = {"base", "data", "models"}
+BELOW_KERNELS = {"base", "sheets", "data", "models"}
 MAY_IMPORT = {
     "base": set(),
-    "data": {"base"},
-    "models": {"base", "data"},
+    "sheets": {"base"},
+    "data": {"base", "sheets"},
+    "models": {"base", "sheets", "data"},
     "kernels": BELOW_KERNELS,
     "training": {*BELOW_KERNELS, "kernels", "objectives.py"},
     "evaluation": {*BELOW_KERNELS, "kernels"},
@@ -41,3 +43,8 @@ def test_imports_run_one_way(package):
 def test_no_two_files_import_each_other():
     graph = {file: imported_by(file) for file in LIBRARY.rglob("*.py")}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(graph)
+
+
+def test_sheets_need_no_pytorch():
+    reached = closure(set((LIBRARY / "sheets").glob("*.py")))
+    assert [file for file in reached if re.search(r"^\s*(import|from) torch", file.read_text(), re.MULTILINE)] == []

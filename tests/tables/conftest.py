@@ -31,7 +31,7 @@ def orders(rows=400, seed=0):
 
 def with_gaps(frame, share=0.15):
     hidden = np.random.default_rng(1).random(frame.shape) < share
-    hidden[:, 0] = False
+    hidden[:, [0, -1]] = False
     return frame.astype({"items": "Int64", "by_sea": "boolean"}).mask(hidden)
 
 

@@ -11,10 +11,6 @@ from tests.helpers import table
 pytestmark = pytest.mark.xdist_group("tables")
 
 
-def cells(path, **options):
-    return np.array(list(csv.reader(Path(path).read_text().splitlines(), **options)))
-
-
 @pytest.fixture
 def model(command, fitted):
     iwae.save(fitted.run_, "model.safetensors")
@@ -24,14 +20,16 @@ def model(command, fitted):
 def test_a_messy_file_comes_back_as_it_was_typed(command):
     lines = ["Sales 2024", "", "code;paid;share;ok;day;who"]
     for row in range(30):
-        paid, share = "n.d." if row == 4 else f"€1.{200 + 7 * row},50", "-" if row == 5 else f"{row % 17},5%"
+        paid, share = "n/a" if row == 4 else f"€1.{200 + 7 * row},50", "-" if row == 5 else f"{row % 17},5%"
         ok, day = "?" if row == 6 else ["ja", "nein"][row % 2], "" if row == 7 else f"{row % 28 + 1:02}.03.2024"
         lines.append(";".join([f"A{row:03}", paid, share, ok, day, ["=1+1", "<b>", "Jürgen"][row % 3]]))
     Path("sales.csv").write_text("\r\n".join(lines), "utf-16")
-    assert command("impute", "sales.csv", "--intervals", 0.9, "--draws", 2, "--json")["filled_cells"] == 4
+    assert command("impute", "sales.csv", "--intervals", 0.9, "--draws", 2, "--json")["filled_cells"] == 4 + 10
     typed = np.char.replace(np.array([line.split(";") for line in lines[2:]]), "=1+1", "'=1+1")
     for name in ("filled", "filled_low", "filled_high", "filled_1", "filled_2"):
-        filled = cells(f"{name}.csv", delimiter=";")
+        title, empty, *rows = Path(f"{name}.csv").read_text("utf-16").splitlines()
+        filled = np.array(list(csv.reader(rows, delimiter=";")))
+        assert [title, empty] == lines[:2]
         assert np.argwhere(filled != typed).tolist() == [[5, 1], [6, 2], [7, 3], [8, 4]]
         assert (filled[5, 1][0], filled[6, 2][-3], filled[6, 2][-1], filled[8, 4][2:]) == ("€", ",", "%", ".03.2024")
 

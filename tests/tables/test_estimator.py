@@ -14,7 +14,7 @@ from tests.tables.conftest import orders, with_gaps
 pytestmark = pytest.mark.xdist_group("tables")
 
 
-def test_scikit_learns_checks():
+def test_scikit_learns_checks(brief_training):
     results = check_estimator(iwae.TableModel(epochs=2), on_fail=None)
     assert len(results) > 30 and [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 
@@ -96,7 +96,7 @@ def test_samples_are_valid_and_keep_the_ties(fitted, gappy):
     "columns",
     [
         {"a": [0.1, None, 0.7, -2.5, 0.3, 0.9]},
-        {"a": ["x", None, "y", "z", "x", "y"], "b": [True, False] * 3},
+        {"a": ["x", None, "y", "z", "x", "y"] * 5, "b": [True, False] * 15},
         {"a": [1e20, None, 3e20, -2e20, 0, 5e19], "empty": [None] * 6, "same": 7, "big": 10**15 + np.arange(6) ** 2},
         {"when": pd.date_range("2024-01-13", periods=6, freq="5h", tz="Europe/Berlin").where(np.arange(6) != 1)},
         {"day": pd.Series(pd.date_range("2024-01-13", periods=6).date).mask(np.arange(6) == 1)},
@@ -109,3 +109,10 @@ def test_the_smallest_and_strangest_tables(columns):
         assert result.dtypes.equals(frame.dtypes) and type(result.iloc[1, 0]) is type(frame.iloc[0, 0])
         assert result.iloc[:, 0].notna().all()
     assert np.isfinite(model.score_samples(frame)).all()
+
+
+def test_a_few_new_rows_are_filled_as_well_as_among_many(fitted, whole):
+    shown = whole.assign(price=whole["price"].mask(np.arange(len(whole)) < 30))
+    alone, among_many = fitted.transform(shown[:30]), fitted.transform(shown)[:30]
+    errors = [(filled["price"] - whole["price"][:30]).std() for filled in (alone, among_many)]
+    assert errors[0] < 1.3 * errors[1] < 10

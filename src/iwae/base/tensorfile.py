@@ -14,7 +14,7 @@ from torch import Tensor
 from iwae.base.errors import IwaeError
 from iwae.base.files import PathLike, write_bytes
 
-FORMAT_VERSION = 2  # 2 adds keys to the headers, and readers give those that are absent their defaults
+FORMAT_VERSION = 3  # each version adds keys to the headers, and readers give those that are absent their defaults
 
 
 def write_tensors(path: PathLike, kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

@@ -14,7 +14,7 @@ from iwae.base.progress import log, silenced
 from iwae.base.validation import check_choice
 from iwae.data.inputs import model_input
 from iwae.data.readers.load import load_dataset, names_builtin
-from iwae.data.readers.matching import read_like, training_data, training_options
+from iwae.data.readers.matching import load_like, read_like, training_data
 from iwae.data.readers.options import DataOptions
 from iwae.data.readers.read import source_name
 from iwae.data.splits import Split
@@ -77,7 +77,7 @@ def open_splits(model: Model, source: str | None, options: dict[str, Any], divid
     if names_builtin(source):
         data = load_dataset(source, **likelihood | options)
     elif divided:
-        data = load_dataset(Path(source), **training_options(schema) | likelihood | options)
+        data = load_like(Path(source), schema, **likelihood | options)
     elif source_name(Path(source)) == schema.name:
         with silenced():
             data = training_data(Path(source), schema, **options)

@@ -69,9 +69,9 @@ def sample(
     import numpy as np
 
     from iwae.base.files import replacing
+    from iwae.base.opening import suffix
     from iwae.base.spreadsheets import write_table
     from iwae.cli import inputs, outputs, tables
-    from iwae.data.readers.opening import suffix
     from iwae.data.readers.read import TABLES
     from iwae.extras.writers import save_picture
     from iwae.report import exports, pictures

@@ -36,7 +36,7 @@ Backend = Annotated[
     Literal["auto", "reference", "fused"], Option(help="auto takes the fused kernels where they apply.")
 ]
 Device = Annotated[str, Option(help="cpu, cuda, mps or auto.")]
-SaveModel = Annotated[Path | None, Option(help="Keep the model here, for --model. It holds up to 10,000 of the rows.")]
+SaveModel = Annotated[Path | None, Option(help="Keep the model here, for --model. It holds no row or identifier.")]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 

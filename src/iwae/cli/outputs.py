@@ -19,7 +19,7 @@ def check_output(path: Path | None, suffixes: list[str], *inputs: Path | str | N
     """`inputs` are checkpoints and run folders as paths, and data as the text that was typed."""
     if path is None:
         return
-    if path.suffix.lower() not in suffixes:
+    if path.suffix.lower() not in suffixes and "".join(path.suffixes[-2:]).lower() not in suffixes:
         raise IwaeError(
             f"Cannot write {path} for this model and command. Use a name that ends in {' or '.join(suffixes)}."
         )

@@ -1,5 +1,7 @@
 """Sub-commands for a table. Each trains a model if it is given none."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,12 +21,19 @@ Model = Annotated[Path | None, Option(help="A checkpoint or a run folder. Defaul
 
 def impute(
     file: File,
-    out: Annotated[Path, Option(help="The filled table: .csv, .tsv, .xlsx or .parquet.")] = Path("filled.csv"),
+    out: Annotated[Path, Option(help="The filled table: in FILE's format, or .csv, .tsv, .xlsx or .parquet.")] = Path(
+        "filled.csv"
+    ),
     model: Model = None,
     intervals: Annotated[
         float | None, Option(metavar="LEVEL", min=0.01, max=0.99, help="Also write OUT_low and OUT_high, as for 0.9.")
     ] = None,
     draws: Annotated[int, Option(min=0, help="Also write OUT_1 to OUT_M, for multiple imputation.")] = 0,
+    columns: Annotated[list[str] | None, Option(metavar="A,B", help="Fill only these columns.")] = None,
+    changes: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also list the row, column, old text and new value of each written cell."),
+    ] = None,
     save_model: o.SaveModel = None,
     id_column: o.IdColumn = None,
     read: o.Reading = None,
@@ -33,12 +42,14 @@ def impute(
     as_json: o.AsJson = False,
 ) -> None:
     """Fill a table's gaps. Everything else comes back as it was."""
+    from iwae.cli import inputs
     from iwae.tables.outputs import beside, write_filled
 
     additions = [*map(str, range(1, draws + 1)), *["low", "high"] * (intervals is not None)]
     written = [out, *(beside(out, addition) for addition in additions)]
-    jobs, table = open_jobs(file, model, written, save_model, {"id_column": id_column}, read, seed, device)
-    o.show({"table": str(out)} | write_filled(jobs, table, out, intervals, draws, seed), as_json)
+    options = inputs.reading_options(read, id_column=id_column)
+    with open_jobs(file, model, written, save_model, options, seed, device, columns, changes) as (jobs, table):
+        o.show({"table": str(out)} | write_filled(jobs, table, out, intervals, draws, seed, columns, changes), as_json)
 
 
 def score(
@@ -53,10 +64,12 @@ def score(
     as_json: o.AsJson = False,
 ) -> None:
     """Score how odd each row of a table is, and name the cells that make it so. Higher is odder."""
+    from iwae.cli import inputs
     from iwae.tables.outputs import write_scores
 
-    jobs, table = open_jobs(file, model, [out], save_model, {"id_column": id_column}, read, seed, device)
-    o.show({"table": str(out)} | write_scores(jobs, table, out), as_json)
+    options = inputs.reading_options(read, id_column=id_column)
+    with open_jobs(file, model, [out], save_model, options, seed, device) as (jobs, table):
+        o.show({"table": str(out)} | write_scores(jobs, table, out), as_json)
 
 
 def sample_rows(
@@ -72,57 +85,64 @@ def sample_rows(
     device: str,
 ) -> None:
     """`source` is the run's checkpoint or, without a run, the table."""
-    from iwae.cli import outputs
+    from iwae.cli import inputs, outputs
+    from iwae.sheets.writing import SUFFIXES
     from iwae.tables.jobs import Jobs
     from iwae.tables.outputs import write_samples
-    from iwae.tables.writing import SUFFIXES
 
     if wrong := [pair for pair in given if "=" not in pair]:
         raise IwaeError(f"--given takes COLUMN=VALUE, not {wrong[0]!r}.")
-    if run is None or data is not None:
-        jobs, _ = open_jobs(data or source, source if run else None, [out], save_model, {}, read, seed, device)
-    else:
-        outputs.check_output(out, SUFFIXES, source)
+    held = dict(pair.split("=", 1) for pair in given)
+    outputs.check_output(out, SUFFIXES, source if run else None)
+    if run is not None and data is None:
         outputs.check_not_training_data(out, run.model.schema)
-        jobs = Jobs(run)
-    o.show(
-        {"table": str(out)} | write_samples(jobs, out, count, seed, dict(pair.split("=", 1) for pair in given)), False
-    )
+        o.show({"table": str(out)} | write_samples(Jobs(run), out, count, seed, held), False)
+        return
+    model, options = source if run else None, inputs.reading_options(read)
+    with open_jobs(data or source, model, [out], save_model, options, seed, device) as (jobs, table):
+        jobs = jobs if jobs.train is not None else Jobs(jobs.run, table.x)
+        o.show({"table": str(out)} | write_samples(jobs, out, count, seed, held, table.sheet.grid.encoding), False)
 
 
+@contextmanager
 def open_jobs(
     file: Path,
     model: Path | None,
     written: list[Path],
     save_model: Path | None,
-    flags: dict[str, Any],
-    read: list[str] | None,
+    options: dict[str, Any],
     seed: int,
     device: str,
-) -> tuple["Jobs", "Table"]:
-    from iwae.base.progress import silenced
+    columns: list[str] | None = None,
+    changes: Path | None = None,
+) -> Iterator[tuple["Jobs", "Table"]]:
+    """Checks the outputs, reads the file once, and trains on it unless there is a model.
+
+    Training keeps its progress beside the first output until the work is done, so that a killed command resumes.
+    """
     from iwae.cli import inputs, outputs
     from iwae.models.checkpoint import save
+    from iwae.sheets.writing import SUFFIXES, output_suffixes
     from iwae.tables.jobs import Jobs
-    from iwae.tables.writing import SUFFIXES
+    from iwae.tables.opening import load_for_training, open_with_model
 
     for path in written:
-        outputs.check_output(path, SUFFIXES, model, str(file.absolute()))
+        outputs.check_output(path, output_suffixes(file), model, str(file.absolute()))
+    outputs.check_output(changes, SUFFIXES, model, str(file.absolute()))
     outputs.check_output(save_model, [".safetensors"], model)
-    options = inputs.reading_options(read, **flags)
+    if changes is not None and changes.resolve() in map(Path.resolve, written):
+        raise IwaeError(f"{changes} would hold both the table and its changes. Choose another name for --changes.")
     if model is None:
-        jobs = Jobs.trained_on(file, seed, device, **options)
-        with silenced():  # it has all been said once
-            table = jobs.read(file)
+        data, table = load_for_training(file, **options)
+        table.to_fill(columns)  # refuses a wrong name before the long part
+        jobs = Jobs.trained_on(data, seed, device, folder=written[0].parent)
     else:
-        jobs = Jobs(inputs.open_run(model, {}, device))
-        for path in written:
-            outputs.check_not_training_data(path, jobs.schema)
-        table = jobs.read(file, **options)
-        if not jobs.run.table_state:  # from `iwae train` or the pipeline, so this table's rows must stand in
-            jobs = jobs.calibrated(table.x)
-            with silenced():
-                table = jobs.read(file, **options)
+        run = inputs.open_run(model, {}, device)
+        for path in filter(None, [*written, changes]):
+            outputs.check_not_training_data(path, run.model.schema)
+        jobs, table = open_with_model(file, run, **options)
     if save_model is not None:
-        save(jobs.run, save_model)
-    return jobs, table
+        save(jobs.whole_run(), save_model)
+    yield jobs, table
+    for path in jobs.unfinished:
+        path.unlink(missing_ok=True)

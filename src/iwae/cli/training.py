@@ -3,8 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import partial
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -41,7 +40,7 @@ def train(
     latent: Annotated[list[int] | None, Option(min=1, help="Latent units; repeat it for each layer.")] = None,
     hidden: Annotated[list[int] | None, Option(min=1, help="A hidden width; repeat it for each hidden layer.")] = None,
     network: Annotated[
-        str | None, Option(help="mlp (the default), conv, resnet, ladder, table, or your own MODULE:CLASS.")
+        str | None, Option(help="mlp, conv, resnet, ladder, table, or your own MODULE:CLASS. Default: mlp, or table.")
     ] = None,
     prior: Annotated[str | None, Option(help="normal, mixture, vamp, flow, or your own MODULE:CLASS.")] = None,
     posterior: Annotated[str | None, Option(help="normal or flow.")] = None,
@@ -54,8 +53,11 @@ def train(
     label_column: o.LabelColumn = None,
     read: o.Reading = None,
     recipe: Annotated[
-        str, Option(help="released (the authors' program), paper (its text), fast or best.")
-    ] = "released",
+        str | None,
+        Option(
+            help="released (the authors' program), paper (its text), fast or best. Default: released; best for a table."
+        ),
+    ] = None,
     lr: Annotated[float | None, Option(help="The learning rate, with --epochs. Default: stage 1's.")] = None,
     scheduler: Annotated[str | None, Option(help="cosine, or milestones such as 200-400, with --epochs.")] = None,
     warm_start: Annotated[Path | None, Option(help="Start from this checkpoint's weights.")] = None,
@@ -71,8 +73,11 @@ def train(
     from iwae.base.devices import resolve_device
     from iwae.base.import_paths import import_by_path, is_import_path
     from iwae.cli import inputs, outputs
+    from iwae.data.schema import Schema
     from iwae.harness.choices import load_for, network_for, recipe_for
     from iwae.models.architectures import build_model
+    from iwae.training import distributed
+    from iwae.training.best import TABLE_K
     from iwae.training.presets import PRESETS
 
     if (epochs is not None and preset) or (epochs is None and (lr is not None or scheduler)):
@@ -93,7 +98,12 @@ def train(
         reading = inputs.reading_options(read, likelihood=likelihood, id_column=id_column, label_column=label_column)
         if is_import_path(reading.get("likelihood")):
             reading["likelihood"] = import_by_path(reading["likelihood"])
-        recipe, dataset, _ = load_for(recipe, partial(iwae.load_dataset, data), reading)
+        earlier = None if fresh else _stored_header(out / "last.safetensors")
+        starts_plain = warm_start is not None and not (_stored_header(warm_start) or {"data": {}})["data"].get("table")
+        names_network = network not in (None, "table") or encoder is not None or layers is not None or starts_plain
+        recipe, dataset, _ = load_for(
+            recipe, data, reading, names_network, Schema.from_json(earlier["data"]) if earlier else None
+        )
         if epochs is None:
             dataset = dataset.first(PRESETS[preset or "quick"].sizes)
         chosen = recipe_for(recipe, dataset, str(resolve_device(device)))
@@ -110,6 +120,8 @@ def train(
             "posterior": posterior,
         }
         model = build_model(dataset, seed=settings["seed"] or 0, **network_for(chosen, network, given))
+        if model.architecture["kind"] == "table" and settings["k"] is None:
+            settings["k"] = earlier["settings"].get("k") if earlier else TABLE_K
         if warm_start is not None:
             iwae.warm_start(model, warm_start)
         hooks = [iwae.TensorBoard(folder)] if tensorboard else []
@@ -131,8 +143,28 @@ def train(
             **course,
             **settings,
         )
+        if dataset.schema.table and dataset.schema.jobs_by_default and not distributed.rank():
+            _calibrate_checkpoints(out, model, dataset)
     row = {name: round(value, 6) for name, value in run.history[-1].items()} if run.history else {}
     o.show({"checkpoint": str(out / "last.safetensors"), "parameters": model.count_parameters()} | row, as_json)
+
+
+def _stored_header(path: Path) -> dict[str, Any] | None:
+    """None unless the file is one of our checkpoints. Whatever opens it next says what is wrong with it."""
+    from iwae.base.tensorfile import read_tensors
+
+    with suppress(IwaeError):
+        return read_tensors(path, "checkpoint")[0]
+    return None
+
+
+def _calibrate_checkpoints(folder: Path, model: Any, data: Any) -> None:
+    """So that a table's run fills and scores other files as a model from --save-model does."""
+    from iwae.models import checkpoint
+    from iwae.tables.jobs import Jobs
+
+    for path in filter(Path.exists, (folder / "best.safetensors", folder / "last.safetensors")):
+        checkpoint.save(Jobs.for_splits(checkpoint.load(path, model), data).whole_run(), path)
 
 
 def import_pickle(

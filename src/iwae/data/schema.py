@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from iwae.data.columns import Column, with_tuples
+from iwae.sheets.columns import Column
 
 Binarisation = Literal["dynamic", "fixed", "none"]
 MOST_PLACES, MOST_PLAIN_COLUMNS = 4000, 100
@@ -35,7 +35,8 @@ class Schema:
     @property
     def jobs_by_default(self) -> bool:
         """Hundreds of plain numbers are a spectrum or pixels, for which they take long and say little."""
-        return self.tabular and (self.table is not None or (self.features or 0) <= MOST_PLAIN_COLUMNS)
+        has_words = any(column.kind in ("category", "time") for column in self.modelled)
+        return self.tabular and (has_words or (self.features or 0) <= MOST_PLAIN_COLUMNS)
 
     @property
     def modelled(self) -> list[Column]:
@@ -43,5 +44,9 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        table = stored.get("table") and tuple(map(Column.from_json, stored["table"]))
-        return cls(**with_tuples(stored | {"table": table}))
+        table = stored.get("table") and tuple(Column(**_with_tuples(column)) for column in stored["table"])
+        return cls(**_with_tuples(stored | {"table": table}))
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}

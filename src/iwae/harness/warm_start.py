@@ -11,11 +11,11 @@ from iwae.base.errors import IwaeError
 from iwae.base.files import PathLike
 from iwae.base.progress import log
 from iwae.base.tensorfile import read_tensors, section
-from iwae.data.readers.columns import find_columns
 from iwae.data.schema import Schema
 from iwae.models.checkpoint import design_differences
 from iwae.models.likelihoods import OPTIONAL_STATISTICS
 from iwae.models.model import Model
+from iwae.sheets.names import find_columns
 
 OPTIONAL = [f"likelihood.{name}" for name in OPTIONAL_STATISTICS]
 

@@ -28,7 +28,8 @@ def save(run: Run | Model, path: PathLike) -> None:
         raise DivergedError(run.step)
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     tensors |= {f"optimizer/{name}": tensor for name, tensor in run.optimizer_state.items()}
-    tensors |= {f"table/{name}": tensor for name, tensor in run.table_state.items()}
+    if "rows" not in run.table_state:  # format 2 kept training rows there, and no new file may hold them
+        tensors |= {f"table/{name}": tensor for name, tensor in run.table_state.items()}
     if run.carried is not None:
         tensors["carried"] = run.carried
     header = {

@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iwae.data.columns import CLASSES
 from iwae.data.schema import Schema
 from iwae.data.splits import Split
 from iwae.models.likelihoods import Outputs, Standardised
 from iwae.models.warps import Warps
+from iwae.sheets.columns import CLASSES
 
 COMPONENTS = 3
 LOGISTIC_SPREAD = 1.8  # about its standard deviation
@@ -40,7 +40,8 @@ class Mixed(Standardised, name="mixed"):
         counts = torch.tensor([len(columns[column].levels) for column in classes], dtype=torch.long)
         derived = {"numbers": numbers, "classes": classes, "order": torch.cat([numbers, classes]).argsort()}
         derived |= {"counts": counts, "owners": torch.arange(len(counts)).repeat_interleave(counts)}
-        for name, value in (derived | {"steps": torch.tensor([columns[column].step for column in numbers])}).items():
+        derived["steps"] = torch.tensor([columns[column].bin_width or columns[column].step for column in numbers])
+        for name, value in derived.items():
             self.register_buffer(name, value, persistent=False)
         self.warps, self.levels = Warps(len(numbers)), counts.tolist()
         self.widths = [3 * COMPONENTS * len(numbers) + len(self.owners)]

@@ -2,15 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from iwae.base.import_paths import import_by_path
 from iwae.base.progress import silenced
-from iwae.data.readers.load import load_dataset
-from iwae.data.readers.opening import suffix
-from iwae.data.readers.read import TABLES
+from iwae.data.readers.read import is_one_table
 from iwae.data.splits import Data
 from iwae.harness.choices import load_for, network_for, recipe_for
 from iwae.models.architectures import build_model
@@ -34,7 +31,7 @@ class Seen:
 
     def is_one_table(self, path: Path) -> bool:
         schema = self.data.schema
-        return not schema.builtin and suffix(path) in TABLES and schema.tabular
+        return not schema.builtin and is_one_table(path) and schema.tabular
 
     def steps(self, stage: AnyStage, settings: Settings) -> dict[str, int]:
         whole = math.floor if settings.drop_last else math.ceil
@@ -51,10 +48,10 @@ class Seen:
 
 def look_at(p: Parameters, prepare: dict[str, Any]) -> Seen:
     """Puts the recipe's likelihood into the plan of `prepare`."""
+    chosen = None if p.recipe == "released" else p.recipe  # params.yaml holds the defaults too
+    names_network = p.network.kind not in (None, "table") or p.network.encoder is not None or p.layers > 1
     with silenced():  # that stage says what there is to say
-        name, data, prepare["options"] = load_for(
-            p.recipe, partial(load_dataset, planned_source(prepare)), prepare["options"]
-        )
+        name, data, prepare["options"] = load_for(chosen, planned_source(prepare), prepare["options"], names_network)
     data = data.first(prepare["sizes"])
     return Seen(data, name, recipe_for(name, data, p.device))
 

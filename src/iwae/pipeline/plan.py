@@ -112,6 +112,10 @@ def _model(p: Parameters, seen: "Seen | None") -> dict[str, Plan]:
 
 def _training(p: Parameters, recipe: recipes.Recipe, seen: "Seen | None", model: dict[str, Plan]) -> dict[str, Plan]:
     given_settings = {name: getattr(p, name) for name in OPTIONS}
+    if p.recipe == "released" and model["init"]["kind"] == "table" and p.k in (None, 1):
+        from iwae.training.best import TABLE_K
+
+        given_settings["k"] = TABLE_K  # k: 1 belongs to the default recipe, which a table replaces
     settings = recipe.resolve(**given_settings)
     if own := watch_code([getattr(settings, name) for name in OWN_CODE], Path(p.network.code)):
         settings.imported()

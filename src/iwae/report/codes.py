@@ -20,6 +20,7 @@ from iwae.models.trace import drawn
 from iwae.report import tables
 from iwae.report.drawing import BLUE, GREY, shortened
 from iwae.report.pictures import data_grid
+from iwae.sheets.columns import FEWEST_HOLDERS
 
 COLOURS = [name.replace("tab:gray", "black") for name in TABLEAU_COLORS]  # grey is for the unlabelled
 MAPPED, FEWEST, MOST_CLASSES, MOST_UNITS, STEPS, REACH = 1000, 8, 10, 10, 10, 2.5
@@ -72,7 +73,9 @@ def code_map(codes: np.ndarray, labels: np.ndarray | None, seed: int) -> Figure:
     if known.nunique() > MOST_CLASSES and pd.api.types.is_float_dtype(known):
         figure.colorbar(draw(places[known.index], c=known), label="label", shrink=0.8)
         return figure
-    classes = sorted(known.value_counts().index[:MOST_CLASSES])
+    counts = known.value_counts()
+    is_worded = not pd.api.types.is_numeric_dtype(known)  # a rare word may give a row away
+    classes = sorted(counts[counts >= FEWEST_HOLDERS * is_worded].index[:MOST_CLASSES])
     others = np.delete(places, known.index[known.isin(classes)], 0)
     draw(others, color=GREY if classes else BLUE)
     axes.set_prop_cycle(color=COLOURS)

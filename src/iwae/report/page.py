@@ -124,7 +124,7 @@ def _extreme_rows(findings: Findings) -> list[list[dict[str, Any]]]:
     test, scores, order = findings.data.test, findings.estimates["test"].per_example, findings.order
 
     def described(i: int) -> dict[str, Any]:
-        return {"row": int(test.rows[i]) + 1, "id": "" if test.ids is None else test.ids[i], "nll": -float(scores[i])}
+        return {"row": int(test.rows[i]) + 1, "nll": -float(scores[i])}
 
     return [[described(order[n]), described(order[-1 - n])] for n in range(min(5, len(order) // 2))]
 

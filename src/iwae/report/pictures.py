@@ -8,7 +8,6 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from iwae.data.readers.kinds import plain_column
 from iwae.data.splits import Split
 from iwae.models.chain import Chain
 from iwae.models.model import Model
@@ -16,6 +15,7 @@ from iwae.models.networks import TanhMLP
 from iwae.models.trace import at_mean
 from iwae.report import tables
 from iwae.report.drawing import image_grid
+from iwae.sheets.column_types import plain_column
 
 MOST_WEIGHT_TILES, EXTREMES = 400, 30
 

@@ -36,12 +36,10 @@ def study_table(run: Run, data: Data, seed: int) -> TableFindings:
         figures["gaps"] = tables.gaps(modelled, gaps)
     shares = iter(gaps)
     columns = [{"name": c.name, "kind": c.kind, "gaps": next(shares) if c.modelled else None} for c in jobs.columns]
-    scores, rows = jobs.scores(real), np.concatenate([split.rows for split in splits])
-    ids = [name for split in splits for name in ([""] * len(split) if split.ids is None else split.ids.tolist())]
+    scores, rows = jobs.scores(real, with_values=False), np.concatenate([split.rows for split in splits])
     oddest = [
-        {"row": int(rows[i]) + 1, "id": ids[i], "score": float(scores["score"][i]), "cells": scores["odd_cells"][i]}
+        {"row": int(rows[i]) + 1, "score": float(scores["score"][i]), "cells": scores["odd_cells"][i]}
         for i in np.argsort(-scores["score"], kind="stable")[:ODDEST]
     ]
-    return TableFindings(
-        figures, columns, oddest, len(real), sampling.nearness(jobs.scorer, jobs.filler.state["rows"], drawn)
-    )
+    # The stored figures were measured against the training rows, which `data` need not hold.
+    return TableFindings(figures, columns, oddest, len(real), jobs.nearness(None) or jobs.nearness(drawn))

@@ -10,9 +10,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from iwae.data.columns import Column
 from iwae.models.model import Model
 from iwae.report.drawing import BLUE, GREY, ORANGE, shortened
+from iwae.sheets.columns import Column
 from iwae.tables.space import Space
 
 MOST_PANELS, MOST_NAMED_ROWS = 24, 40
@@ -51,7 +51,7 @@ def correlations(columns: Sequence[Column], space: Space, real: Tensor, drawn: T
 def units_by_column(model: Model, x: Tensor, codes: Tensor, names: Sequence[str]) -> Figure:
     """The rank correlation of each unit's code with each column."""
     columns = [column for column in model.schema.table or () if column.modelled]
-    x = (_rankable(Space(columns, x), x, x) if columns else x)[:, :MOST_NAMED_ROWS]
+    x = (_rankable(Space.of(columns, x), x, x) if columns else x)[:, :MOST_NAMED_ROWS]
     shown = x.shape[1]
     ranks = pd.DataFrame(np.hstack([x.numpy(), codes.numpy()])).corr("spearman").to_numpy()
     figure = Figure(figsize=(5.6, max(3.2, 1.2 + 0.19 * shown)), layout="constrained")

@@ -29,7 +29,7 @@ class Evidence(NamedTuple):
 
 
 class Donors:
-    """The training rows that are kept with a model."""
+    """The rows among which neighbours are sought."""
 
     def __init__(self, space: Space, rows: Tensor, filled: Tensor) -> None:
         """`filled` are their vectors, with the model's expectations in the gaps."""

@@ -1,9 +1,10 @@
 """A trained model with what its three jobs need. The commands, the stages and `TableModel` all work through it."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,92 +15,126 @@ from torch import Tensor
 from iwae.base import streams
 from iwae.base.errors import IwaeError
 from iwae.base.progress import silenced
-from iwae.base.validation import check_choice, check_count
-from iwae.data.columns import Column
-from iwae.data.readers.kinds import plain_column
-from iwae.data.readers.load import load_dataset
+from iwae.base.validation import check, check_choice, check_count
+from iwae.data.columns import from_model
+from iwae.data.readers.examples import Request
+from iwae.data.readers.options import DataOptions
+from iwae.data.readers.read import open_table
 from iwae.data.schema import MOST_PLACES, Schema
 from iwae.data.splits import Data
 from iwae.models.run import Run
-from iwae.tables import frames, sampling
-from iwae.tables.filling import MOST_DONORS, Filler, hide
+from iwae.sheets.cells import spell
+from iwae.sheets.column_types import plain_column
+from iwae.sheets.columns import RARE, Column
+from iwae.sheets.grid import Patch
+from iwae.sheets.sheet import Sheet
+from iwae.tables import sampling
+from iwae.tables.filling import MOST_DONORS, Filler, completed
+from iwae.tables.neighbours import COMPARED_ROWS, NEARNESS, Neighbours
 from iwae.tables.oddness import Scorer
-from iwae.tables.table import Table, from_model
-from iwae.tables.training import HIDDEN_SHARE, train_on
+from iwae.tables.table import Table
+from iwae.tables.training import calibrated_filler, resume_files, train_on
 
 ODD_NATS, MOST_ODD_CELLS = 3.0, 3
 LEAST_DEPARTURE = 0.02  # in the column's standard deviations
+FEW_ROWS = 200  # below which a table cannot stand in for a model's training rows alone
 
 
 class Jobs:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, train: Tensor | None = None) -> None:
+        """`train` are the training rows, in random order, where they are at hand. They are never stored."""
         self.run, self.model, self.schema = run, run.model, run.model.schema
-        _check_tabular(self.schema)
+        self.train = run.table_state.get("rows", train if train is None else train[:MOST_DONORS])
+        self.unfinished: Sequence[Path] = ()  # the resume files of its training
+        check_tabular(self.schema)
 
     @classmethod
     def trained_on(
-        cls, source: Any, seed: int = 0, device: str = "cpu", epochs: int | None = None, **options: Any
+        cls, data: Data, seed: int = 0, device: str = "cpu", epochs: int | None = None, folder: Path | None = None
     ) -> "Jobs":
-        options |= {"likelihood": "mixed", "validation_fraction": 0, "test_fraction": 0}
-        data = load_dataset(source, **options)
-        _check_tabular(data.schema)
-        run, filler = train_on(data, seed, device, epochs)
-        run.table_state = filler.state
-        return cls(run)
+        """With a `folder`, training keeps its progress there, and goes on from it after a kill."""
+        files = resume_files(data, seed, folder) if folder else ()
+        jobs = cls(train_on(data, seed, device, epochs, files), data.train.values)
+        jobs.unfinished = files
+        return jobs
 
     @classmethod
     def for_splits(cls, run: Run, data: Data) -> "Jobs":
-        if run.table_state:
-            return cls(run)
-        return cls(run).calibrated(data.train.observed(), data.validation and data.validation.observed())
+        """For a model that was trained on `data`. It is calibrated on held-out rows, unless it has been already."""
+        jobs, unseen = cls(run, data.train[:MOST_DONORS].observed()), data.validation or data.test
+        return jobs if run.table_state else jobs._calibrated(unseen and unseen.observed())
 
-    def calibrated(self, train: Tensor, validation: Tensor | None = None) -> "Jobs":
-        """For a model that was trained elsewhere. Without validation rows, cells of its training rows are hidden."""
-        rows = train[torch.from_numpy(streams.permutation(0, len(train))[:MOST_DONORS])]
-        probes = rows if validation is None else validation.repeat(min(3, 2000 // len(validation) + 1), 1)
-        hidden, columns = hide(probes, HIDDEN_SHARE, seed=0), [c for c in self._columns_for(rows) if c.modelled]
-        filler = Filler.around(self.model, columns, rows.masked_fill(hidden, torch.nan) if validation is None else rows)
-        filler.calibrate(probes, hidden)
-        filler = Filler.around(self.model, columns, rows, filler.state) if validation is None else filler
-        return Jobs(replace(self.run, table_state=filler.state))
+    @classmethod
+    def for_new_rows(cls, run: Run, x: Tensor) -> "Jobs":
+        """For a model without a calibration, whose training rows are not at hand."""
+        rows = x[torch.from_numpy(streams.permutation(0, len(x))[:MOST_DONORS])]
+        if len(rows) < FEW_ROWS:
+            rows = torch.cat([rows, run.model.sample(FEW_ROWS - len(rows), seed=0, mean=False).cpu()])
+        return cls(run, rows)._calibrated(None)
+
+    def whole_run(self) -> Run:
+        """The run with the summaries that all three jobs need, so that it can be stored without any rows."""
+        if "rows" in self.run.table_state:
+            return Jobs(replace(self.run, table_state={}), self.train)._calibrated(None).whole_run()
+        if self.train is not None and "nearness" not in self.scorer.state:
+            self.run.table_state["nearness"] = self._nearness(self.filler.typical_rows)
+        return self.run
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return self._columns_for(self.run.table_state.get("rows"))
+        """A model of plain numbers has no types, so they come from its training rows, or from its own draws."""
+        if self.schema.table is not None:
+            return self.schema.table
+        rows = self.model.sample(500, seed=0, mean=False).cpu() if self.train is None else self.train
+        names = self.schema.columns or [str(number + 1) for number in range(rows.shape[1])]
+        return tuple(plain_column(name, n + 1, rows[:, n].double().numpy()) for n, name in enumerate(names))
+
+    @cached_property
+    def modelled(self) -> list[Column]:
+        return [column for column in self.columns if column.modelled]
 
     @cached_property
     def filler(self) -> Filler:
-        return Filler(self.model, [column for column in self.columns if column.modelled], self.run.table_state)
+        return Filler(self.model, self.modelled, self.run.table_state)
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.filler)
+        return Scorer(self.filler, self.train)
 
-    def read(self, source: Any, **options: Any) -> Table:
-        table = Table.read(source, self.schema, self.columns, **options)
-        self.model.likelihood.check(table.x, [column.name for column in table.columns])
+    def read(self, source: Any, keep_totals: bool = False, **options: Any) -> Table:
+        """`source` is a file, a data frame, or a sheet that has been read from one."""
+        request = Request(check(DataOptions, options), self.schema.columns, self.schema, self.columns)
+        table = Table.read(source if isinstance(source, Sheet) else open_table(source, request, keep_totals), request)
+        if self.schema.table is None:
+            self.model.likelihood.check(table.x, [column.name for column in table.columns])
         return table
 
-    def filled(self, table: Table) -> list[np.ndarray]:
-        return table.completed(self.filler.best(table.x))
+    def filled(self, table: Table) -> Patch:
+        return table.patch(table.completed(self._best(table)), self.filler.space)
 
-    def intervals(self, table: Table, level: float) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def intervals(self, table: Table, level: float) -> tuple[Patch, Patch]:
         """The low and the high ends, which hold the filled value between them. A class has only that value."""
         if not isinstance(level, float | np.floating) or not 0 < level < 1:
             raise IwaeError(f"level is {level!r}: it should lie between 0 and 1, such as 0.9.")
-        best = self.filler.best(table.x)
-        three = [table.completed(x.where(~x.isnan(), best)) for x in (best, *self.filler.intervals(table.x, level))]
-        return list(np.min(three, 0)), list(np.max(three, 0))
+        best, (low, high) = self._best(table), self.filler.intervals(table.x, level)
+        three = [
+            table.completed(x.where(~x.isnan(), best)) for x in (best, low - self._bins / 2, high + self._bins / 2)
+        ]
+        return table.patch(list(np.min(three, 0)), self.filler.space), table.patch(
+            list(np.max(three, 0)), self.filler.space
+        )
 
-    def draws(self, table: Table, count: int, seed: int) -> Iterator[list[np.ndarray]]:
-        drawn = self.filler.draws(table.x, check_count("draws", count), seed)
-        return (table.completed(x) for x in drawn.unbind(1))
+    def draws(self, table: Table, count: int, seed: int) -> Iterator[Patch]:
+        drawn = self._within_bins(self.filler.draws(table.x, check_count("draws", count), seed), seed)
+        return (table.patch(table.completed(x), self.filler.space) for x in drawn.unbind(1))
 
-    def scores(self, x: Tensor) -> dict[str, np.ndarray]:
-        """`score`, and `odd_cells`, which says what the oddest cells hold and what was expected there."""
+    def scores(self, x: Tensor, with_values: bool = True) -> dict[str, np.ndarray]:
+        """`score`, and `odd_cells`, which names the oddest cells and, `with_values`, what they hold and should hold."""
         scores, excess, expected = self.scorer.score(x)
-        columns, notes = self.filler.columns, np.full(len(x), "", object)
-        actual, usual = (from_model(rows.nan_to_num(0.0), columns, valid=rows is not x) for rows in (x, expected))
+        columns, notes = self.modelled, np.full(len(x), "", object)
+        actual, usual = (
+            from_model(rows.nan_to_num(0.0).numpy(), columns, valid=rows is not x) for rows in (x, expected)
+        )
         usual = [
             own if column.after is None else own - usual[column.after] + actual[column.after]
             for own, column in zip(usual, columns, strict=True)
@@ -111,48 +146,90 @@ class Jobs:
         for rank, position in itertools.product(range(oddest.values.shape[1]), range(len(columns))):
             rows = ((oddest.indices[:, rank] == position) & (oddest.values[:, rank] > ODD_NATS)).nonzero()[:, 0].numpy()
             column = columns[position]
-            held = frames.as_cells(
-                actual[position][rows], replace(column, levels=column.levels and (*column.levels, "new"))
-            )
-            for row, was, wanted in zip(rows, held, frames.as_cells(usual[position][rows], column), strict=True):
-                notes[row] += "; " * bool(notes[row]) + f"{column.name}: {was}, expected {wanted}"
+            words = [{RARE: "a rare word", "": "empty"}.get(level, level) for level in column.levels]
+            held, wanted = (spell(values[position][rows], column, words) for values in (actual, usual))
+            for row, was, better in zip(rows, held, wanted, strict=True):
+                notes[row] += "; " * bool(notes[row]) + column.name + f": {was}, expected {better}" * with_values
         return {"score": scores.numpy(), "odd_cells": notes}
 
     def sample(
         self, count: int, seed: int, given: Mapping[str, Any] | None = None
-    ) -> tuple[list[np.ndarray], dict[str, float]]:
-        """The modelled columns' values and, where the training rows are at hand, how near those come to them."""
+    ) -> tuple[list[list[str]], dict[str, float]]:
+        """The text of each column's cells, and the figures of `nearness`. Ids are numbered anew."""
         table = self._given(given) if given else None
         x = sampling.new_rows(self.model, check_count("count", count), seed, table.x if table else None)
+        x = sampling.without_rare_words(self.model, self.modelled, x, seed)
         known = [values.repeat(count) for values in table.values] if table else None
-        nearness = sampling.nearness(self.scorer, self.run.table_state["rows"], x) if self.run.table_state else {}
-        return from_model(x, [column for column in self.columns if column.modelled], known), nearness
+        values, texts = iter(from_model(self._within_bins(x, seed).numpy(), self.modelled, known)), []
+        for column in self.columns:
+            if column.modelled or column.levels:
+                texts.append(spell(next(values) if column.modelled else np.zeros(count), column))
+            else:
+                texts.append(list(map(str, range(1, count + 1))) if column.kind == "id" else [""] * count)
+        return texts, self.nearness(x)
+
+    def nearness(self, drawn: Tensor | None) -> dict[str, float]:
+        """How near these rows come to the training rows. Without those, how near other draws came after training."""
+        state = self.run.table_state
+        if self.train is not None and drawn is not None:
+            figures, compared = self._nearness(drawn), len(self.train)
+        elif "nearness" in state:
+            figures, compared = state["nearness"], int(state["count"])
+        else:
+            return {}
+        return dict(zip(NEARNESS, figures.round(decimals=4).tolist(), strict=True)) | {
+            "training_rows_compared": compared
+        }
+
+    def _best(self, table: Table) -> Tensor:
+        rare = table.rare_words(self.filler.space)
+        accuracies = {
+            i: rare[cells.position].accuracy() for i, cells in enumerate(table.cells) if cells.position in rare
+        }
+        return self.filler.best(table.x, accuracies=accuracies)
+
+    def _nearness(self, drawn: Tensor) -> Tensor:
+        assert self.train is not None
+        space = self.filler.space
+        return Neighbours(space, completed(self.model, space, self.train)).nearness(self.train, drawn[:COMPARED_ROWS])
+
+    def _calibrated(self, unseen: Tensor | None) -> "Jobs":
+        assert self.train is not None
+        state = calibrated_filler(self.model, self.modelled, self.train, unseen).state
+        return Jobs(replace(self.run, table_state=state), self.train)
+
+    @property
+    def _bins(self) -> Tensor:
+        return torch.tensor([column.bin_width for column in self.modelled])
+
+    def _within_bins(self, x: Tensor, seed: int) -> Tensor:
+        """Where the model sees only bins, a drawn value lies anywhere in its bin."""
+        if not self._bins.any():
+            return x
+        return x + self._bins * (torch.rand(x.shape, generator=streams.generator(streams.stream(seed, "bins"))) - 0.5)
 
     def _given(self, given: Mapping[str, Any]) -> Table:
-        row: dict[str, Any] = {column.name: np.nan for column in self.columns if column.modelled}
+        """One row, with NaN in the cells to draw."""
+        row: dict[str, Any] = {column.name: None for column in self.modelled}
         for name, value in given.items():
             alike = [own for own in row if own.casefold() == str(name).casefold()]
             check_choice("A given column", name := alike[0] if len(alike) == 1 else str(name), list(row))
             row[name] = value
         with silenced():
             table = self.read(pd.DataFrame([row]), decimal=".")
-        for column, values in zip(table.columns, table.values, strict=True):
-            if column.levels and values[0] == len(column.levels):
-                check_choice(column.name, str(row[column.name]), column.levels[:50])
+        for position, (column, values) in enumerate(zip(table.columns, table.values, strict=True)):
+            words = [level for level in column.levels if level != RARE]
+            if row[column.name] is None:
+                table.x[0, position] = values[0] = np.nan  # an empty tick box would count as not ticked
+            elif column.levels and not values[0] < len(words):
+                check_choice(column.name, str(row[column.name]), words[:50])
+            elif np.isnan(values[0]):
+                expected = f"a time of the form {column.pattern}" if column.kind == "time" else "a number"
+                raise IwaeError(f"{column.name} is given as {row[column.name]!r}: it should be {expected}.")
         return table
 
-    def _columns_for(self, rows: Tensor | None) -> tuple[Column, ...]:
-        """A model of plain numbers has no types, so they come from its training rows, or from its own draws."""
-        if self.schema.table is not None:
-            return self.schema.table
-        rows = self.model.sample(500, seed=0, mean=False).cpu() if rows is None else rows
-        names = self.schema.columns or [str(number + 1) for number in range(rows.shape[1])]
-        return tuple(
-            plain_column(name, number + 1, rows[:, number].double().numpy()) for number, name in enumerate(names)
-        )
 
-
-def _check_tabular(schema: Schema) -> None:
+def check_tabular(schema: Schema) -> None:
     if not schema.tabular:
         raise IwaeError(
             f"{schema.name} is not a table within the limit of {MOST_PLACES:,} columns and levels. "

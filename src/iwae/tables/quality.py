@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from iwae.evaluation.estimate import rounded
-from iwae.tables.filling import MOST_PROBES, Filler, hide
+from iwae.tables.filling import MOST_DONORS, MOST_PROBES, Filler, hide
 
 HIDDEN_SHARE, LEVEL = 0.2, 0.9
 
 
-def filling_quality(filler: Filler, rows: Tensor, seed: int) -> dict[str, float]:
+def filling_quality(filler: Filler, rows: Tensor, train: Tensor, seed: int) -> dict[str, float]:
     """Numbers' errors are in standard deviations of their column. `relative_error` is the mean over columns."""
     rows, space = rows[:MOST_PROBES], filler.space
     shown = rows.masked_fill(hidden := hide(rows, HIDDEN_SHARE, seed + 1), torch.nan)
-    usual = space.cells(space.vectors(filler.state["rows"]).nanmean(0, keepdim=True))
+    usual = space.cells(space.vectors(train[:MOST_DONORS]).nanmean(0, keepdim=True))
 
     def errors(filled: Tensor) -> Tensor:
         wrong = (filled != rows).double()
@@ -21,7 +21,7 @@ def filling_quality(filler: Filler, rows: Tensor, seed: int) -> dict[str, float]
         each = wrong.where(hidden, torch.nan).nanmean(0)
         return each.where(space.is_class, each.sqrt())
 
-    ours, plain, (low, high) = errors(filler.best(shown)), errors(usual), filler.intervals(shown, LEVEL)
+    ours, plain, (low, high) = errors(filler.best(shown, train)), errors(usual), filler.intervals(shown, LEVEL)
     slack = 1e-4 * torch.tensor([column.step for column in filler.columns])
     figures = {
         "relative_error": (ours / plain)[plain > 0].mean(),

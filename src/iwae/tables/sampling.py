@@ -1,5 +1,7 @@
 """New rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,10 +9,11 @@ from torch import Tensor
 from iwae.base import streams
 from iwae.models.guessing import GuessingChain
 from iwae.models.model import Model
+from iwae.sheets.columns import Column
 from iwae.tables import inference
-from iwae.tables.oddness import Scorer
+from iwae.tables.space import Space
 
-SAMPLES, COMPARED_ROWS = 32, 2000
+SAMPLES = 32
 
 
 def new_rows(model: Model, count: int, seed: int, given: Tensor | None = None) -> Tensor:
@@ -34,10 +37,15 @@ def new_rows(model: Model, count: int, seed: int, given: Tensor | None = None) -
     return inference.in_chunks(draw, rows.expand(count, -1), 4 if given is None else SAMPLES, "Sampling")
 
 
-def nearness(scorer: Scorer, train: Tensor, drawn: Tensor) -> dict[str, float]:
-    """Distances to the nearest training row: of new rows, and of training rows from one another."""
-    new = scorer.nearest_distances(drawn[:COMPARED_ROWS], 1, skip_itself=False)
-    real = scorer.nearest_distances(train[:COMPARED_ROWS], 1)
-    figures = {"copies_share": (new < 1e-4).double().mean(), "repeats_share_in_training": (real < 1e-4).double().mean()}
-    figures |= {"nearest_distance": new.median(), "nearest_distance_in_training": real.median()}
-    return {name: round(float(value), 4) for name, value in figures.items()} | {"training_rows_compared": len(train)}
+def without_rare_words(model: Model, columns: Sequence[Column], x: Tensor, seed: int) -> Tensor:
+    """The model does not know which words are the rare ones, so such a cell is drawn again from the other levels."""
+    space, generator = Space.of(columns, x), streams.generator(streams.stream(seed, "rare words"))
+    for position, first, count in zip(space.classes.tolist(), space.firsts, space.levels, strict=True):
+        if columns[position].rare and count > 1 and (rows := x[:, position] == count - 1).any():
+            x[rows, position] = torch.nan
+            chances = inference.in_chunks(
+                lambda part: inference.expectations(model, space, part, 8).mean(1), x[rows], 8
+            )
+            drawn = torch.multinomial(chances[:, first : first + count - 1] + 1e-12, 1, generator=generator)
+            x[rows, position] = drawn[:, 0].to(x)
+    return x

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from iwae.data.columns import CLASSES, Column
 from iwae.models.likelihoods import column_moments
+from iwae.sheets.columns import CLASSES, Column
 
 
 class Space:
-    def __init__(self, columns: Sequence[Column], rows: Tensor) -> None:
+    def __init__(self, columns: Sequence[Column], moments: Tensor) -> None:
+        """`moments` holds each column's mean and standard deviation."""
+        self.moments = moments
         self.is_class = torch.tensor([column.kind in CLASSES for column in columns])
         self.numbers, self.classes = (~self.is_class).nonzero()[:, 0], self.is_class.nonzero()[:, 0]
         self.levels = [len(columns[column].levels) for column in self.classes]
@@ -18,8 +20,12 @@ class Space:
         self.owners = torch.cat([self.numbers, self.classes.repeat_interleave(counts)])  # the column of each place
         self.firsts = len(self.numbers) + counts.cumsum(0) - counts  # the place of each class column's first level
         self.codes = torch.arange(len(self.numbers), len(self.owners)) - self.firsts.repeat_interleave(counts)
-        self.centre, spread = (moment[self.numbers].float() for moment in column_moments(rows))
+        self.centre, spread = moments[:, self.numbers]
         self.spread = spread.where(spread > 0, 1.0)
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], rows: Tensor) -> "Space":
+        return cls(columns, torch.stack(column_moments(rows)).float())
 
     def vectors(self, x: Tensor) -> Tensor:
         cells = x[:, self.owners[len(self.numbers) :]]

@@ -1,23 +1,26 @@
-"""A user's table, read for a model: its cells as the model takes them, and the way back."""
+"""A user's table, read for a model: its cells as the model takes them, and new values as a patch for its file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from iwae.base.errors import IwaeError
-from iwae.base.validation import check
-from iwae.data.columns import CLASSES, Column, for_model
+from iwae.data.columns import first_present, for_model, from_model
+from iwae.data.readers.columns import as_list
 from iwae.data.readers.examples import Request
-from iwae.data.readers.kinds import Cells
-from iwae.data.readers.options import DataOptions
-from iwae.data.readers.read import open_sheet
-from iwae.data.readers.sheets import Sheet
-from iwae.data.readers.tables import cells_of, read_columns
-from iwae.data.schema import Schema
+from iwae.data.readers.tables import find_roles, read_columns
+from iwae.sheets.cells import Cells
+from iwae.sheets.columns import Column
+from iwae.sheets.grid import Fill, Patch
+from iwae.sheets.identifiers import value_of_each_person
+from iwae.sheets.names import find_column, name_finder
+from iwae.sheets.sheet import Sheet
+from iwae.sheets.summary import describe_doubts, why_not_filled
+from iwae.tables.rare_words import RareWords
+from iwae.tables.space import Space
 
 
 @dataclass
@@ -27,70 +30,106 @@ class Table:
     columns: list[Column]
     values: list[np.ndarray]  # in float64, as they are in the table
     x: Tensor
-    constants: dict[int, Column]  # by their place in the sheet
+    left_out: list[tuple[Cells, Column]]  # the columns that the model knows, but does not take
+    fillable: set[int]  # the positions in the sheet of the columns whose gaps are to be filled
 
     @classmethod
-    def read(cls, source: Any, schema: Schema, columns: Sequence[Column], **options: Any) -> "Table":
-        """`columns` are the schema's own or, for a model of plain numbers, those that were found for it."""
-        request = Request(check(DataOptions, options), schema.columns, schema, tuple(columns))
-        sheet, modelled = open_sheet(source, request), [column for column in columns if column.modelled]
-        values = read_columns(cells := cells_of(sheet, request), modelled)
-        x = np.empty((len(sheet.cells), len(modelled)), np.float32)
-        with np.errstate(over="ignore"):
-            for position, column in enumerate(for_model(values, modelled)):
-                x[:, position] = column
-        for row, position in np.argwhere(np.isinf(x))[:1]:
-            raise IwaeError(f"{sheet.place(row, cells[position].column)}, is infinite. Correct it, or empty the cell.")
-        styled = [
-            replace(column, pattern=own.written_as or column.pattern)
-            for column, own in zip(modelled, cells, strict=True)
+    def read(cls, sheet: Sheet, request: Request) -> "Table":
+        """`request.table` holds the model's columns."""
+        known = request.table or ()
+        cells = [sheet.columns[position] for position in find_roles(sheet, request).features]
+        columns = [column for column in known if column.modelled]
+        x = _as_tensor(values := read_columns(cells, columns), columns)
+        for row, position in x.isinf().nonzero()[:1].tolist():
+            raise IwaeError(f"{cells[position].quote(row)}, beyond float32's 3.4e38. Correct it, or empty the cell.")
+        find, taken = name_finder([own.name for own in sheet.columns]), {own.position for own in cells}
+        found = [(find(column.name), column) for column in known if not column.modelled]
+        left_out = [
+            (sheet.columns[place], column) for place, column in found if place is not None and place not in taken
         ]
-        return cls(sheet, cells, styled, values, torch.from_numpy(x), _constants(sheet, columns))
+        constants = [name for name, kind in (request.option("types") or {}).items() if kind == "constant"]
+        fillable = {own.position for own, column in zip(cells, columns, strict=True) if column.kind != "tickbox"}
+        fillable |= {own.position for own, column in left_out if column.levels and own.position in map(find, constants)}
+        return cls(sheet, cells, columns, values, x, left_out, fillable)
 
-    def completed(self, x: Tensor, valid: bool = True) -> list[np.ndarray]:
+    @property
+    def typed(self) -> list[tuple[Cells, Column]]:
+        return sorted([*zip(self.cells, self.columns, strict=True), *self.left_out], key=lambda pair: pair[0].position)
+
+    @property
+    def labels(self) -> set[int]:
+        """The positions of the columns whose digits are no amounts."""
+        amounts = {
+            own.position for own, column in self.typed if column.kind not in ("category", "id", "personal", "text")
+        }
+        return set(range(len(self.sheet.columns))) - amounts
+
+    def to_fill(self, names: Collection[str | int] | None) -> "Table":
+        """Ready for filling the columns of these names, or all. What never changes for a person is taken as known."""
+        sheet, fillable, values = self.sheet, self.fillable, self.values
+        if names is not None:
+            wanted = as_list([names] if isinstance(names, str) else list(map(str, names)), sheet.names)
+            fillable = {find_column(name, "columns", sheet.names, len(sheet.columns), sheet.origin) for name in wanted}
+            reasons = {
+                own.position: why_not_filled(own, column)
+                for own, column in self.typed
+                if own.position not in self.fillable
+            }
+            for position in fillable - self.fillable:
+                reason = reasons.get(position, "the model does not take it.")
+                raise IwaeError(f"Column {sheet.columns[position].name!r} cannot be filled, because {reason}")
+        if sheet.people is None:
+            return replace(self, fillable=fillable)
+        steady = (value_of_each_person(own, sheet.people) for own in values)
+        values = [
+            own if usual is None else first_present(own, usual) for own, usual in zip(values, steady, strict=True)
+        ]
+        return replace(self, values=values, x=_as_tensor(values, self.columns), fillable=fillable)
+
+    def completed(self, x: Tensor) -> list[np.ndarray]:
         """The table's own values, with those of x in the gaps."""
-        return from_model(x, self.columns, self.values, valid)
+        return from_model(x.numpy(), self.columns, self.values)
+
+    def patch(self, values: Sequence[np.ndarray], space: Space) -> Patch:
+        """The text of these values for each gap that is to be filled."""
+        completed = dict(zip((own.position for own in self.cells), values, strict=True))
+        patch, rare = {}, self.rare_words(space)
+        for cells, column in self.typed:
+            if cells.position in self.fillable and len(rows := np.flatnonzero(cells.gaps(column))):
+                own = completed[cells.position][rows] if column.modelled else np.zeros(len(rows))
+                texts = np.array(cells.spell(own, column), object)
+                if column.levels:
+                    texts[own == len(column.levels)] = ""  # a person's word that the model does not know
+                if cells.position in rare and (is_rare := own == len(column.levels) - 1).any():
+                    texts[is_rare] = rare[cells.position].words_for(rows[is_rare])
+                if (has_text := texts != "").any():
+                    patch[cells.position] = Fill(self.sheet.rows[rows[has_text]], texts[has_text].tolist())
+        return patch
+
+    def doubts(self, with_gaps: bool = False) -> str:
+        typed = [(own, column) for own, column in self.typed if column.modelled or own.position not in self.fillable]
+        return describe_doubts(self.sheet, typed, with_gaps)
+
+    def rare_words(self, space: Space) -> dict[int, RareWords]:
+        """For each column that holds some, by its position in the sheet."""
+        is_rare = {
+            cells: cells.read_as(column) == len(column.levels) - 1
+            for cells, column in zip(self.cells, self.columns, strict=True)
+            if column.rare
+        }
+        keys = {cells: np.where(mask, cells.words[0], -1) for cells, mask in is_rare.items()}
+        people = [] if self.sheet.people is None else [self.sheet.people]
+        found = {}
+        for cells, mask in is_rare.items():
+            if mask.any():
+                others = [key for other, key in keys.items() if other is not cells]
+                found[cells.position] = RareWords(cells, np.flatnonzero(mask), self.x, space, people + others)
+        return found
 
 
-def from_model(
-    x: Tensor, columns: Sequence[Column], known: Sequence[np.ndarray] | None = None, valid: bool = True
-) -> list[np.ndarray]:
-    """If `valid`, each is a value that its column could hold."""
-    values = []
-    for position, column in enumerate(columns):
-        own = x[:, position].double().numpy() + column.origin
-        values.append(_nearest_valid(own, column) if valid and column.kind not in CLASSES else own)
-    for end, column in enumerate(columns):
-        if (start := column.after) is not None:
-            wait = values[end]
-            if known is not None:
-                values[start] = _first_present(known[start], known[end] - wait, values[start])
-            values[end] = values[start] + wait
-    return values if known is None else list(map(_first_present, known, values))
-
-
-def _constants(sheet: Sheet, columns: Sequence[Column]) -> dict[int, Column]:
-    names = sheet.names or [str(number + 1) for number in range(sheet.cells.shape[1])]
-    constants = {column.name: column for column in columns if column.kind == "constant" and column.levels}
-    return {
-        place: constants[name]
-        for place, name in enumerate(names)
-        if name in constants and place not in sheet.roles.features
-    }
-
-
-def _nearest_valid(values: np.ndarray, column: Column) -> np.ndarray:
-    if column.grid:
-        grid = np.array(column.grid)
-        return grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values).clip(max=len(grid) - 1)]
-    rounded = (np.round(values / column.step) * column.step).round(column.decimals)
-    if column.kind == "real":
-        return rounded + 0.0
-    return rounded.clip(column.low, None if column.kind in ("positive", "count") else column.high) + 0.0
-
-
-def _first_present(*choices: np.ndarray) -> np.ndarray:
-    values = choices[0]
-    for other in choices[1:]:
-        values = np.where(np.isnan(values), other, values)
-    return values
+def _as_tensor(values: Sequence[np.ndarray], columns: Sequence[Column]) -> Tensor:
+    x = np.empty((len(values), len(values[0])), np.float32)
+    with np.errstate(over="ignore"):
+        for position, own in enumerate(for_model(values, columns)):
+            x[position] = own
+    return torch.from_numpy(x).T.contiguous()

@@ -12,6 +12,7 @@ from iwae.training.recipes import Recipe, make_stage
 SHARES = (0.1, 0.25, 0.15, 0.13, 0.12, 0.1, 0.08, 0.07)
 RATES = (1.0, 1.0, 0.85, 0.64, 0.45, 0.28, 0.14, 0.04)
 ONE_SAMPLE_STAGES = 7
+TABLE_K = 4  # samples for each row, where a table gets its model without the user naming one
 MOST_TYPED_COLUMNS = 500
 STEADY = {"optimizer": "soap", "shuffle": True, "warmup_steps": 50, "average": 0.99, "clip_spikes": 3.0}
 

@@ -13,10 +13,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from iwae.base import limits
 from iwae.base.errors import IwaeError, import_extra
-from iwae.data.readers import limits
+from iwae.base.opening import open_bytes, reading, suffix
 from iwae.data.readers.idx import parse_idx
-from iwae.data.readers.opening import open_bytes, reading, suffix
 
 MATLAB_OTHERS = ("char", "cell", "struct", "object", "function", "opaque", "unknown")
 

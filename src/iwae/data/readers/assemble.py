@@ -7,20 +7,20 @@ from typing import Any
 
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log
-from iwae.data.columns import describe
 from iwae.data.readers.doubts import warn_of_oddities, warn_of_overlap, warn_of_wild_cells
 from iwae.data.readers.examples import Examples, ImageShape, Request
-from iwae.data.readers.options import DataOptions
 from iwae.data.readers.read import read_sources, source_name, source_suffix
 from iwae.data.readers.splits import deal_rows, gather
 from iwae.data.readers.support import conform, default_likelihood, survey
 from iwae.data.schema import Schema
 from iwae.data.splits import SPLITS, Data
+from iwae.sheets.columns import describe
 
 
-def assemble_data(source: Any, validation: Any, test: Any, options: DataOptions) -> Data:
+def assemble_data(source: Any, validation: Any, test: Any, request: Request) -> Data:
+    options = request.options
     held_out = [(name, given) for name, given in (("validation", validation), ("test", test)) if given is not None]
-    parts = read_sources([("train" if held_out else None, source), *held_out], Request(options))
+    parts = read_sources([("train" if held_out else None, source), *held_out], request)
     first, name = parts[0], source_name(source)
     match_shapes(parts, first.values.shape[1], first.image_shape, first.origin)
     found = survey(parts)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from iwae.base import streams
-from iwae.base.errors import IwaeError
 from iwae.base.progress import log
 from iwae.data.readers.examples import Examples, blocks
 from iwae.data.readers.splits import locate
@@ -30,9 +29,8 @@ def warn_of_overlap(parts: Sequence[Examples], train: Split, test: Split) -> Non
 def warn_of_oddities(part: Examples) -> None:
     if part.image_shape is not None:
         _warn_of_pixel_order(part, *part.image_shape[1:])
-    elif len(part) >= FEWEST_ROWS:
+    elif len(part) >= FEWEST_ROWS and part.table is None:
         _warn_of_row_numbers(part)
-        _warn_of_totals(part)
     if part.values.dtype != np.uint8:
         _warn_of_gaps(part)
 
@@ -73,18 +71,6 @@ def _warn_of_row_numbers(part: Examples) -> None:
                 f"{part.origin}: {part.column_name(column)} only counts the rows, but is modelled. "
                 "Leave it out with id_column or ignore_columns."
             )
-
-
-def _warn_of_totals(part: Examples) -> None:
-    sums = sum(np.nansum(block, 0, np.float64) for _, block in blocks(part.values[:-1]))
-    last = part.values[-1]
-    summed = np.isclose(last, sums, rtol=1e-4, atol=0) & (np.abs(last) > 1)
-    if summed.mean() > 0.5:
-        if any(cells is not None and "total" in str(cells[-1]).lower() for cells in (part.ids, part.labels)):
-            raise IwaeError(f"{part.origin}, {part.row_name(len(part) - 1)}, is a total, not an example. Delete it.")
-        log.warning(
-            f"{part.origin}, {part.row_name(len(part) - 1)}, is the sum of the rows above. Delete it if it is a total."
-        )
 
 
 def _warn_of_gaps(part: Examples) -> None:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from iwae.data.columns import Column
-from iwae.data.readers import limits
+from iwae.base import limits
 from iwae.data.readers.options import DataOptions
 from iwae.data.schema import Schema
+from iwae.sheets.columns import Column
+from iwae.sheets.names import column_name
 
 ImageShape = tuple[int, int, int]
 
@@ -21,6 +22,7 @@ class Request:
     columns: tuple[str, ...] | None = None  # those of the training data or the model, to be matched by name
     model: Schema | None = None  # when reading for a trained model
     table: tuple[Column, ...] | None = None  # the types that the columns must be read as
+    sheet: Any = None  # the source as a `Sheet`, if it has been read already
 
     def remembered(self, option: str) -> Any:
         """As the model's training data were read. It applies only where a source has what it names."""
@@ -32,7 +34,7 @@ class Request:
         given = getattr(self.options, name)
         return self.remembered(name) if given is None else given
 
-    def decimal(self, separator: str) -> str | None:
+    def decimal(self, separator: str | None) -> str | None:
         """A mark that was found, and not given, holds only for files that are written alike."""
         return self.option("decimal") or self.remembered(f"decimal between {separator}")
 
@@ -63,10 +65,6 @@ class Examples:
 
     def place(self, row: int, column: int) -> str:
         return f"{self.origin}, {self.row_name(row)}, {self.column_name(column)}"
-
-
-def column_name(number: int, name: str | None) -> str:
-    return f"column {number} ({name!r})" if name else f"column {number}"
 
 
 def blocks(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

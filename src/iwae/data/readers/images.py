@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from iwae.base import limits
 from iwae.base.errors import IwaeError
+from iwae.base.opening import reading
 from iwae.base.progress import Progress, log
-from iwae.data.readers import limits
 from iwae.data.readers.columns import attach
 from iwae.data.readers.examples import Examples, ImageShape, Request
-from iwae.data.readers.opening import reading
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from iwae.base import limits
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log
-from iwae.data.readers import limits
 from iwae.data.readers.archives import Archive
 from iwae.data.readers.arrays import examples_come_last, read_array
 from iwae.data.readers.columns import ROLES, as_text, attach

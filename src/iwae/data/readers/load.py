@@ -9,6 +9,7 @@ from iwae.base.errors import IwaeError
 from iwae.base.validation import check, check_choice
 from iwae.data.readers.assemble import assemble_data
 from iwae.data.readers.builtin import BUILTIN
+from iwae.data.readers.examples import Request
 from iwae.data.readers.options import DataOptions
 from iwae.data.splits import Data, likelihood_name
 
@@ -61,13 +62,13 @@ def load_dataset(
         header: Whether a table's first row names its columns. Needed only if the names are numbers.
         decimal: A table's decimal mark, `.` or `,`. Needed only if every number could be read both ways.
         encoding: A text table's, where the one that is found is wrong.
-        na_values: Further marks for a missing cell, such as -999.
+        na_values: Further marks for a missing cell, such as -999 or `n.d.`.
         types: By column: a type's name, a time's format, or an ordinal's levels in order.
     """
     arguments = locals() | {"likelihood": likelihood_name(likelihood)}
     options = check(DataOptions, {name: arguments[name] for name in DataOptions.model_fields})
     if not names_builtin(source):
-        data = assemble_data(source, validation, test, options)
+        data = assemble_data(source, validation, test, Request(options))
     elif validation is not None or test is not None:
         raise IwaeError(f"{source} has its own splits. Leave out validation and test, or give your own data.")
     else:

@@ -15,17 +15,16 @@ from torch.utils.data import DataLoader
 from iwae.base.errors import IwaeError
 from iwae.base.validation import check
 from iwae.data.batches import Batch
-from iwae.data.readers.assemble import match_shapes, unify_labels
-from iwae.data.readers.columns import find_columns
+from iwae.data.readers.assemble import assemble_data, match_shapes, unify_labels
 from iwae.data.readers.doubts import warn_of_oddities
 from iwae.data.readers.examples import Examples, Request
-from iwae.data.readers.load import load_dataset
 from iwae.data.readers.options import DataOptions
 from iwae.data.readers.read import read_sources, source_name
 from iwae.data.readers.splits import gather
 from iwae.data.readers.support import conform, survey
 from iwae.data.schema import Schema
 from iwae.data.splits import Data, Split
+from iwae.sheets.names import find_columns
 
 
 def read_like(source: Any, schema: Schema, **options: Any) -> Split:
@@ -63,10 +62,17 @@ def training_options(schema: Schema) -> dict[str, Any]:
     return json.loads(schema.reading)
 
 
-def training_data(source: Path, schema: Schema, **options: Any) -> Data | None:
+def load_like(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data:
+    """A source with the splits that training's options give it. Its columns keep the model's types."""
+    checked = check(DataOptions, training_options(schema) | options)
+    request = Request(checked, schema.columns if schema.table else None, table=schema.table, sheet=sheet)
+    return assemble_data(source, None, None, request)
+
+
+def training_data(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data | None:
     """With the splits that training had, if this source is the one that the model was trained on."""
     with suppress(IwaeError):
-        data = load_dataset(source, **training_options(schema) | options)
+        data = load_like(source, schema, sheet, **options)
         if data.schema.train_hash == schema.train_hash:
             return data
     return None

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from iwae.base import limits
 from iwae.base.progress import log
-from iwae.data.readers import limits
 from iwae.data.readers.examples import Examples
 
 TOLERATED_ERROR = 0.001  # as a share of a column's range

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from iwae.base.errors import IwaeError
 from iwae.base.validation import Checked, Count, Fraction, Natural, check_choice
-from iwae.data.columns import KINDS
+from iwae.sheets.columns import KINDS
 
 CHANNELS = (1, 3, 4)
 

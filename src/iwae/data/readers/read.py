@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from iwae.base import limits
 from iwae.base.errors import IwaeError
+from iwae.base.opening import PARQUET, WORKBOOKS, check_file, open_bytes, stem, suffix
 from iwae.base.progress import log
-from iwae.data.readers import limits
 from iwae.data.readers.archives import Entry, load_single, open_hdf5, open_mat, open_npz
 from iwae.data.readers.arrays import full_shape, read_array
 from iwae.data.readers.columns import ROLES, as_text, attach
@@ -24,12 +25,11 @@ from iwae.data.readers.images import SUFFIXES as IMAGES
 from iwae.data.readers.images import is_visible, list_images, read_images
 from iwae.data.readers.keys import read_archive
 from iwae.data.readers.names import parse_name
-from iwae.data.readers.opening import PARQUET, WORKBOOKS, check_file, open_bytes, stem, suffix
 from iwae.data.readers.options import DataOptions
 from iwae.data.splits import SPLITS
 
 if TYPE_CHECKING:
-    from iwae.data.readers.sheets import Sheet
+    from iwae.sheets.sheet import Sheet
 
 TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".amat", *WORKBOOKS, *PARQUET)
 ARCHIVES: dict[str, Callable[[Path], Any]] = {
@@ -168,29 +168,30 @@ def _check_options_apply(kinds: list[str], options: DataOptions) -> None:
             raise IwaeError(f"{option} does not apply to {kinds[0]}. Leave it out.")
 
 
-def open_sheet(source: Any, request: Request, origin: str = "The table") -> "Sheet":
-    """Of one table: a file, a data frame or an array."""
-    from iwae.data.readers import sheets
+def is_one_table(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and suffix(Path(source)) in TABLES
+
+
+def open_table(source: Any, request: Request, keep_totals: bool = False) -> "Sheet":
+    """Reads one table, a file or a data frame, for work that needs its cells."""
+    from iwae.data.readers.tables import open_sheet
 
     if isinstance(source, str | os.PathLike):
         ((_, source), *others) = _pieces(None, source)
         if others or _kind(source) not in SHEETS:
             raise IwaeError(f"{source} is not one table. Give a file that ends in {', '.join(TABLES)}.")
         _check_options_apply([_kind(source)], request.options)
-        check_file(source)
-        return sheets.file_sheet(source, request)
-    if _kind(source) == "a data frame":
-        return sheets.frame_sheet(source, request, origin)
-    return sheets.array_sheet(_as_array(source), request, origin)
+    return open_sheet(source, request, keep_totals=keep_totals)
 
 
 def _read(source: Any, request: Request, split: str | None) -> list[Examples]:
     kind = _kind(source)
     origin = " ".join(filter(None, ["The", split, kind.partition(" ")[2]]))
     if kind in SHEETS:
-        from iwae.data.readers.tables import read_table  # pandas is slow to import
+        from iwae.data.readers.tables import open_sheet, read_table  # pandas is slow to import
 
-        return [read_table(open_sheet(source, request, origin), request)]
+        each_row = request.model is not None and not isinstance(source, Path)  # the caller expects a result for each
+        return [read_table(request.sheet or open_sheet(source, request, origin, keep_totals=each_row), request)]
     if not isinstance(source, Path):
         if isinstance(source, Dataset):
             return [_read_dataset(source, request, origin)]

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from iwae.base import streams
+from iwae.base import limits, streams
 from iwae.base.errors import IwaeError
-from iwae.data.readers import limits
 from iwae.data.readers.examples import Examples
 from iwae.data.readers.names import SPLIT_WORDS
 from iwae.data.readers.options import DataOptions

@@ -8,7 +8,7 @@ from iwae.base.errors import IwaeError
 FILE_BYTES = 16 * 2**30  # also once unpacked
 VALUES = 2**31  # in one source: 8 GiB as float32
 COLUMNS = 250_000
-LINE_CHARACTERS = 2**24
+LINE_BYTES = 2**24
 NAME_CHARACTERS = 1000  # of an id or label: NumPy pads every one to the longest
 EXAMPLE_VALUES = 3 * 2048 * 2048
 IMAGE_PIXELS = 8192 * 8192  # decoded, before any resizing

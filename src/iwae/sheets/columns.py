@@ -1,0 +1,63 @@
+"""What a model knows about each column of its table: the type, and a summary of the values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+NUMBERS = ("real", "positive", "count", "ordinal", "time")
+CLASSES = ("binary", "category", "tickbox")
+LEFT_OUT = ("id", "personal", "text", "constant")
+KINDS = (*NUMBERS, *CLASSES, *LEFT_OUT)
+FEWEST_HOLDERS = 5  # rows, for a word to be stored in a model
+RARE = "(rare)"  # the level that stands for all words that are too rare to store
+MOST_LISTED = 60
+
+
+@dataclass(frozen=True)
+class Column:
+    """A model sees a level as its number from 0, a time in seconds, and any number less `origin`."""
+
+    name: str
+    kind: str
+    number: int  # in the source, from 1
+    levels: tuple[str, ...] = ()  # of classes, of an ordinal given as words, or a constant's one value
+    origin: float = 0.0
+    step: float = 1.0  # the resolution at which values were recorded
+    low: float = 0.0
+    high: float = 0.0
+    grid: tuple[float, ...] = ()  # the only values that an ordinal takes
+    pattern: str = "{}"  # how a cell is written, such as "${}" or "%Y-%m-%d"
+    after: int | None = None  # an earlier time among the modelled columns, from which this one is measured
+    rare: int = 0  # how many different words the last level, RARE, stands for
+    bin_width: float = 0.0  # if set, the model sees values rounded to this, because exact ones would identify people
+    zone: str = ""  # what follows a time, such as "+01:00"
+
+    @property
+    def modelled(self) -> bool:
+        return self.kind not in LEFT_OUT
+
+    @property
+    def decimals(self) -> int:
+        return max(0, -math.floor(math.log10(self.step) + 1e-9))
+
+
+def describe(columns: Sequence[Column]) -> str:
+    """A line for each column, with its name, type and range."""
+    width = min(max(len(column.name) for column in columns), 30)
+    lines = [
+        f"  {column.name:{width}}  {column.kind:8}  {_detail(column, columns)}".rstrip()
+        for column in columns[:MOST_LISTED]
+    ]
+    return "\n".join(lines + [f"  and {len(columns) - MOST_LISTED:,} more"] * (len(columns) > MOST_LISTED))
+
+
+def _detail(column: Column, columns: Sequence[Column]) -> str:
+    if not column.modelled:
+        return "left out of the model"
+    if column.kind == "tickbox":
+        return f"{column.levels[-1]} or empty"
+    if column.levels:
+        return ", ".join(column.levels[:5]) + f" and {len(column.levels) - 5:,} more" * (len(column.levels) > 5)
+    if column.after is not None:
+        return f"{column.pattern}, after {[other for other in columns if other.modelled][column.after].name}"
+    return column.pattern if column.kind == "time" else f"{column.low:.8g} to {column.high:.8g}"

@@ -1,0 +1,139 @@
+"""Dates, times and durations: reading them as seconds since 1970, and writing new ones in the same form and zone."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from iwae.base.errors import IwaeError
+from iwae.sheets.grid import spread_out
+
+DURATION = "duration"
+LOOKS_LIKE_TIME = re.compile(r"\d+[-/.: ]\w*\W*\d.*|[A-Za-z]{3,9}\W.*\d\d.*|\d+\W?[A-Za-z]{3,9}\W.*\d|-?\d+ days .*")
+CLOCK = re.compile(
+    r"(?P<date>.*?)(?P<gap>[ T,]*)(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d)?(?P<half> ?[AaPp][Mm])?)"
+    r"(?P<fraction>[.,]\d+)?(?P<zone> ?(?:Z|[A-Z]{3,4})?(?:[+-]\d\d?(?::?\d\d)?)?)"
+)
+UNGUESSED = ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y", "%b %Y", "%B %Y", "%m/%Y", "%Y/%m")  # by pandas
+COMPACT = {6: "%Y%m", 8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
+FEWEST_COMPACT = 8  # different values, below which numbers look like dates by chance
+REAL_DATES = (-6.2e10, 2.2e11)  # the years 1 and 9999 stand for "always" and "never"
+
+
+class Times(NamedTuple):
+    seconds: np.ndarray  # NaN where a cell is no time
+    form: str  # as for strftime, without fractions of a second or the zone
+
+
+def looks_like_times(sample: Sequence[str]) -> bool:
+    """A quick look, before any format is tried."""
+    return sum(bool(LOOKS_LIKE_TIME.fullmatch(cell)) for cell in sample) > len(sample) / 2 or bool(_compact(sample))
+
+
+def parse_times(texts: Sequence[str], known: str | None) -> Times | None:
+    """Under the format that fits the most of these different texts, if it fits most. `known` decides a tie."""
+    known = known and re.sub(r"([.,]%f)? ?(%[zZ])?$", "", known)
+    some = [texts[row] for row in spread_out(np.arange(len(texts)), 50)]
+    likely = [form for form in _formats(some, known) if np.isfinite(_parse(some, form)).sum() > len(some) / 2]
+    if not likely:
+        return None
+    readings = {form: _parse(texts, form) for form in likely}
+    most = max(np.isfinite(seconds).sum() for seconds in readings.values())
+    best, *rivals = (form for form, seconds in readings.items() if np.isfinite(seconds).sum() == most)
+    for rival in rivals:
+        differs = np.flatnonzero(np.nan_to_num(readings[rival] - readings[best]))
+        if len(differs) and known in (best, *rivals):
+            best = known
+            break
+        if len(differs):
+            raise IwaeError(
+                f"holds {texts[differs[0]]!r}, where the day and the month may be either way round. "
+                f"Set its type to {best} or to {rival}."
+            )
+    seconds = readings[best]
+    return Times(np.where((REAL_DATES[0] < seconds) & (seconds < REAL_DATES[1]), seconds, np.nan), best)
+
+
+def spell_times(seconds: np.ndarray, form: str, like: Sequence[str] = (), zone: str = "") -> list[str]:
+    """Writes times as the cells in `like` are written. Each takes the zone of the nearest of those, or else `zone`."""
+    if form == DURATION:
+        return list(map(str, pd.to_timedelta(seconds, unit="s")))
+    tails, known = np.array([zone], object), np.zeros(1)
+    if like:
+        known = _parse(like, form)
+        bare, fractions, zones = zip(*map(_split, like), strict=True)
+        local = np.floor(known + [_offset(own) for own in zones])
+        for padded in ("%d", "%m", "%H", "%I"):
+            forms = form, form.replace(padded, f"%-{padded[1]}")
+            form = max(forms, key=lambda own: np.sum(np.array(_format(local[:200], own)) == bare[:200]))
+        tails = np.array([re.sub(r"\d", "0", part) + own for part, own in zip(fractions, zones, strict=True)], object)
+        tails, known = tails[np.argsort(known)], np.sort(known)
+    nearest = np.searchsorted((known[1:] + known[:-1]) / 2, seconds)
+    texts = _format(seconds + np.array(list(map(_offset, tails)))[nearest], form)
+    if like and all(map(str.isupper, like)):
+        texts = list(map(str.upper, texts))
+    return list(map(str.__add__, texts, tails[nearest]))
+
+
+def zone_of(cell: str) -> str:
+    return _split(cell)[2]
+
+
+def _split(cell: str) -> tuple[str, str, str]:
+    """The date and the clock time, any fraction of a second, and any zone."""
+    parts = CLOCK.fullmatch(cell)
+    return (cell[: parts.end("clock")], parts["fraction"] or "", parts["zone"]) if parts else (cell, "", "")
+
+
+def _offset(zone: str) -> int:
+    """Seconds ahead of UTC. A zone that has only a name counts as UTC."""
+    if not zone or not (parts := re.search(r"([+-])(\d\d?):?(\d\d)?$", zone)):
+        return 0
+    return int(parts[1] + "1") * (3600 * int(parts[2]) + 60 * int(parts[3] or 0))
+
+
+def _compact(sample: Sequence[str]) -> list[str]:
+    """The format of dates such as 20230623, if these may be some."""
+    dated = [cell for cell in set(sample) if re.fullmatch(r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(\d\d(\d{6})?)?", cell)]
+    return [COMPACT[len(min(dated))]] if len(dated) >= max(FEWEST_COMPACT, 0.9 * len(set(sample))) else []
+
+
+def _formats(sample: Sequence[str], known: str | None) -> list[str]:
+    forms = _compact(sample)
+    for cell in sample[:: len(sample) // 4 + 1]:
+        date, clock = cell, ""
+        if parts := CLOCK.fullmatch(cell):
+            hours, half = ("%I", parts["half"][:-2] + "%p") if parts["half"] else ("%H", "")
+            date, clock = parts["date"], f"{parts['gap']}{hours}:%M{':%S' * bool(parts['seconds'])}{half}"
+        if " days" in date:
+            return [DURATION]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of the very ambiguity that we look for
+            guessed = [guess_datetime_format(date, dayfirst) for dayfirst in (False, True) if not date.isdigit()]
+        # Nobody puts the day between the year and the month, or the month first between dots.
+        usual = [form for form in guessed if form and not re.match(r"%Y.?%d|%m\.%d", form)]
+        forms += [form + clock for form in (*usual, *UNGUESSED)] if date else [clock]
+    return list(dict.fromkeys(filter(None, [*forms, known])))
+
+
+def _parse(texts: Sequence[str], form: str) -> np.ndarray:
+    if form == DURATION:
+        return pd.to_timedelta(list(texts), errors="coerce").total_seconds().to_numpy()
+    bare, rest = list(texts), np.zeros(len(texts))
+    if "%M" in form and bare:
+        bare, fractions, zones = map(list, zip(*map(_split, texts), strict=True))
+        rest += [float(f"0.{part[1:]}") - _offset(zone) for part, zone in zip(fractions, zones, strict=True)]
+    is_iso = re.fullmatch(r"%Y-%m-%d([ T]%H:%M(:%S)?)?", form)  # whose cells may mix dates and times
+    try:
+        times = pd.to_datetime(bare, format="ISO8601" if is_iso else form, errors="coerce", utc=True)
+    except (ValueError, re.error):  # not a format
+        return np.full(len(texts), np.nan)
+    return (times.tz_localize(None).to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s") + rest
+
+
+def _format(seconds: np.ndarray, form: str) -> list[str]:
+    return pd.DatetimeIndex(seconds.round().astype("datetime64[s]")).strftime(form).tolist()
