@@ -27,7 +27,7 @@ lint: setup
 
 docs: setup
 	rm -rf build/manual && mkdir -p build/manual
-	tar -c README.md CITATION.cff docs examples networks metrics/paper data/mnist/README.md | tar -x -C build/manual
+	tar -c README.md CHANGELOG.md CITATION.cff docs examples networks metrics/paper data/mnist/README.md | tar -x -C build/manual
 	$(BIN)/mkdocs build
 
 setup: .venv/installed

@@ -57,4 +57,5 @@ nav:
       - docs/training.md
       - docs/diagnostics.md
       - docs/api.md
+      - CHANGELOG.md
   - Background: [docs/method.md, docs/estimators.md, docs/results.md, docs/performance.md, docs/development.md]

@@ -26,7 +26,7 @@ posterior: null     # normal, flow
 latent: null        # units in each stochastic layer, such as [100, 50]
 hidden: null        # hidden widths, such as [200, 200]
 network:
-  kind: null        # mlp (the default), conv, resnet, ladder, table, or module:Class
+  kind: null        # mlp, conv, resnet, ladder, table, or module:Class; by default mlp, or table for one
   encoder: null     # your own, such as example:Encoder
   decoder: null
   code: networks    # the file or folder that holds your own code

@@ -65,4 +65,5 @@ def brief_training(monkeypatch):
     monkeypatch.setattr(training, "best_recipe", recipe)
     monkeypatch.setattr("iwae.tables.blend.STEPS", 2)
     monkeypatch.setattr("iwae.tables.oddness.REFERENCE_ROWS", 50)
+    monkeypatch.setattr("iwae.tables.jobs.NEARNESS_ROWS", 50)
     monkeypatch.setattr(filling, "TYPICAL_ROWS", 100)

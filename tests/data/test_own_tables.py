@@ -185,6 +185,7 @@ BLOCK = "a,1.5,2\nb,2.5,3\nc,3,1\n"
         ((BLOCK + "Total,2,1\n") * 3, 12),
         ((BLOCK + "Average,2,1\n") * 3, 12),
         (BLOCK * 3 + "\nSource: a survey,,\n* estimated\n", 9),
+        (BLOCK * 3 + ",,\nLast Updated: 06/28/2024,,\n", 9),
         (BLOCK + "id,x,y\n" + BLOCK, 6),
     ],
 )

@@ -139,7 +139,8 @@ def test_other_endings_come_back_too(impute, name):
 
 def test_scores_join_the_rows_as_they_were(command, brief_training):
     for name in ("qualtrics-style.csv", "total-row.csv"):
-        command("score", TABLES / name)
+        command("score", TABLES / name, "--save-model", "model.safetensors")
+        command("score", TABLES / name, "--model", "model.safetensors")  # an earlier output is no training data
         before, after = (Path(path).read_bytes().split(b"\r\n") for path in (TABLES / name, "scores.csv"))
         assert all(new.startswith(old) for old, new in zip(before, after, strict=True))
         assert len(set(map(len, rows_of("scores.csv")))) == 1

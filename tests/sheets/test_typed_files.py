@@ -29,7 +29,7 @@ def changed_cells(source, out):
     with zipfile.ZipFile(source) as before, zipfile.ZipFile(out) as after:
         assert before.namelist() == after.namelist()
         for name in before.namelist():
-            outside = br"(?s)<sheetData>.*</sheetData>|<calcPr[^>]*>|<dimension[^>]*>"
+            outside = rb"(?s)<sheetData>.*</sheetData>|<calcPr[^>]*>|<dimension[^>]*>"
             assert re.sub(outside, b"", before.read(name)) == re.sub(outside, b"", after.read(name))
     old, new = cells_of(source), cells_of(out)
     return {place: cell for place, cell in new.items() if cell != old.get(place, (None, "General"))}

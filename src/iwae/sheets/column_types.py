@@ -18,7 +18,9 @@ from iwae.sheets.times import looks_like_times, zone_of
 
 FEW_VALUES, MOST_LEVELS, MANY_WORDS = 12, 1000, 20
 HARMLESS = re.compile(r"-?\d\d?(\.\d)?|true|false", re.IGNORECASE)  # levels that give nothing away, however rare
-NO_VALUE = ("n.d.", "none")  # among numbers these are never classes
+MOSTLY_EMPTY = 0.75  # beyond this share, and under the headers below, an empty cell among words means "nothing to say"
+REMARKS = frozenset({"flag", "flags", "note", "notes", "footnote", "comment", "comments", "remark", "remarks"})
+NO_VALUE = re.compile(r"n\.d\.|none|#.*[!?]|err:\d+", re.IGNORECASE)  # among numbers these are never classes
 MISSING_CODE = re.compile(r"-?(9+[6-9]|88+|77+)(\.9+)?|-[1-9]0+|-[1789]")
 
 
@@ -34,11 +36,13 @@ def infer_column(cells: Cells, given: str | list[str] | None, people: np.ndarray
     if given in (*CLASSES, "constant"):
         return _classes(cells, column, given, people)
     is_time = given == "time" or (given is not None and given not in KINDS)
-    if is_time or (given is None and not is_categorical and looks_like_times(cells.sample)):
+    if is_time or (
+        given is None and not is_categorical and len(set(cells.sample)) > 1 and looks_like_times(cells.sample)
+    ):
         found = cells.times(given if given not in KINDS else None)
         if found is None and is_time:
             raise IwaeError(f"{cells.quote(int(cells.present.argmax()))}, which is not a time. Give it another type.")
-        if found and (is_time or len(cells.words[1]) > 1):
+        if found:
             zone = Counter(map(zone_of, cells.sample)).most_common(1)[0][0]
             return _with_privacy(cells, replace(column, kind="time", pattern=found.form, zone=zone), people)
     if given is None and (kind := identifiers.identifier_kind(cells)):
@@ -53,7 +57,7 @@ def holds_numbers(cells: Cells) -> bool:
     is_number = np.isfinite(cells.numbers.values)
     if not (is_word := cells.present & ~is_number).any():
         return True
-    words = Counter(text for text in cells.texts(np.flatnonzero(is_word)[:10_000]) if text.lower() not in NO_VALUE)
+    words = Counter(text for text in cells.texts(np.flatnonzero(is_word)[:10_000]) if not NO_VALUE.fullmatch(text))
     if len(np.unique(cells.numbers.values[is_number])) <= FEW_VALUES:
         return cells.is_mostly_numbers and max(words.values(), default=0) <= 2 and words.total() < is_number.sum()
     return len(words) <= 5 or is_word.sum() <= 0.25 * is_number.sum()
@@ -179,8 +183,9 @@ def _classes(cells: Cells, column: Column, given: str | None, people: np.ndarray
         return replace(
             column, kind="constant", levels=(words[counts.argmax()],) if is_common.any() and not rare else ()
         )
-    is_mostly_rare = counts[stored].sum() < held.sum() / 2 and (different >= MANY_WORDS or different == held.sum() > 5)
-    if given is None and (is_mostly_rare or len(stored) > MOST_LEVELS):
+    is_mostly_rare = counts[stored].sum() < held.sum() / 2 and (different >= MANY_WORDS or different > held.sum() / 2)
+    is_optional = gaps.mean() > MOSTLY_EMPTY or (gaps.any() and not REMARKS.isdisjoint(identifiers.header_words(cells)))
+    if given is None and (is_mostly_rare or len(stored) > MOST_LEVELS or (is_optional and not cells.is_mostly_numbers)):
         return replace(column, kind="id" if different == len(cells) and " " not in words[0] else "text")
     limit = {"binary": 2, "tickbox": 1}.get(given or "", MOST_LEVELS)
     if (different if limit <= 2 else len(stored)) > limit:

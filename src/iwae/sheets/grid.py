@@ -91,6 +91,11 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return as_numpy(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
+def wrapped(text: pa.Array, before: str, after: str) -> pa.Array:
+    """Each cell between `before` and `after`."""
+    return pc.binary_join_element_wise(pa.scalar(before, TEXT), text, pa.scalar(after, TEXT), pa.scalar("", TEXT))
+
+
 def spread_out(rows: np.ndarray, count: int) -> np.ndarray:
     """At most `count` of the rows, evenly spaced."""
     return rows[:: len(rows) // count + 1]

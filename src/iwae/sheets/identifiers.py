@@ -18,7 +18,7 @@ COUNTERS = NUMBERING | _words("index row")
 PEOPLE = _words(
     "patient customer client employee user member person participant respondent subject student doctor physician "
     "nurse attending author owner manager driver teacher donor guest passenger applicant contact agent rep assignee "
-    "buyer seller sender recipient player staff worker tenant by kunde kunden paciente cliente"
+    "buyer seller sender recipient player staff worker tenant by who kunde kunden paciente cliente"
 )
 RECORDS = PEOPLE | _words("account order invoice ticket case record serial tracking card policy licence license")
 CONTACTS = _words("email mail phone telephone tel mobile fax address street ip telefon adresse")

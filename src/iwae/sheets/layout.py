@@ -61,7 +61,7 @@ def _is_note(grid: Grid, rows: np.ndarray, filled: np.ndarray, header: int | Non
         alone = alone[~as_numpy(pc.is_in(first.take(alone), others))]
         for i, cell in zip(alone, first.take(alone).to_pylist(), strict=True):
             is_unlike = lengths[i] < width or _shape(cell) not in shapes or (width > 3 and "9" not in _shape(cell))
-            is_note[i] |= is_unlike and kind_of(cell) == WORD
+            is_note[i] |= is_unlike and kind_of(cell) in (WORD, "time")
     return is_note
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from iwae.sheets.grid import as_numpy, matches
+from iwae.sheets.grid import TEXT, as_numpy, matches, wrapped
 
 OTHER_MARK = {".": ",", ",": "."}
 MINUS = "\N{MINUS SIGN}"
@@ -57,6 +57,7 @@ def parse_numbers(text: pa.Array, mark: str) -> Numbers:
 
 def _parse_adorned(cells: pa.Array, counts: np.ndarray, plain_cells: int, mark: str) -> Numbers:
     """Different cells with a unit, a flag, brackets or thousands. One in another unit than most stays unknown."""
+    cells = pc.if_else(matches(cells, ".*[\uff10-\uff19].*"), pc.utf8_normalize(cells, "NFKC"), cells)  # wide digits
     switches = pc.index_in(pc.utf8_lower(cells), pa.array(list(SWITCHES))).fill_null(-1)
     values = np.array([*SWITCHES.values(), np.nan])[as_numpy(switches)]
     is_number = matches(cells, NUMBER[mark].pattern)
@@ -110,7 +111,8 @@ def spell_numbers(values: np.ndarray, decimals: int, like: Sequence[str], mark: 
     if groups or mark != ".":
         marks = {ord("."): mark, ord(","): groups[0] if groups else ""}
         texts = [text.translate(marks) for text in texts]
-    return [(negative if value < 0 else positive).format(text) for value, text in zip(values.data, texts, strict=True)]
+    cells = pa.array(texts, TEXT)
+    return pc.if_else(values < 0, *(wrapped(cells, *own.split("{}")) for own in (negative, positive))).to_pylist()
 
 
 def _parts(like: Sequence[str], mark: str) -> list[re.Match[str]]:

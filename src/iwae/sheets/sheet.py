@@ -26,9 +26,7 @@ from iwae.sheets.workbooks import WorkbookGrid
 FEWEST_THOUSANDS = 5
 
 
-def read_file(
-    path: Path, encoding: str | None, decimal: str | None, key: str | None, key_is_required: bool = True
-) -> Grid:
+def read_file(path: Path, encoding: str | None, decimal: str | None, key: str | None, key_is_required: bool) -> Grid:
     """All later work is on this copy of the file's bytes, so a change to the file meanwhile has no effect."""
     check_file(path)
     with open_bytes(path) as file:

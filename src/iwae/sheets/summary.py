@@ -14,7 +14,7 @@ WHY_NOT_FILLED = {
     "tickbox": ("it holds one value, as a tick box does", "constant"),
     "id": ("it holds ids", "category"),
     "personal": ("it holds names or contact details", "category"),
-    "text": ("it holds free text", "category"),
+    "text": ("it holds free text or remarks", "category"),
     "constant": ("it held one value in training, as a tick box does", "constant"),
 }
 

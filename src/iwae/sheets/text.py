@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -18,7 +18,7 @@ from iwae.base import limits
 from iwae.base.errors import IwaeError
 from iwae.base.opening import suffix
 from iwae.base.progress import log
-from iwae.sheets.grid import TEXT, Fill, Grid, Patch, RawCells, as_numpy, spread_out
+from iwae.sheets.grid import TEXT, Fill, Grid, Patch, RawCells, as_numpy, matches, spread_out, wrapped
 
 ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]
 WESTERN_HEAD_START = 0.01  # in chardet's confidence: a £ or a € among digits fits every code page about as well
@@ -65,13 +65,14 @@ class TextGrid(Grid):
     def write(self, file: BinaryIO, patch: Patch, added: Mapping[str, Fill]) -> None:
         spans, texts = [np.empty((2, 0), np.int64)], list[str]()
         for position, (rows, cells) in patch.items():
+            before, quote, after = self._usual_style(position)
             spans.append(self._spans(self.firsts[rows] + position))
-            texts += self._dressed(cells, position)
+            texts += wrapped(quoted(pa.array(cells, TEXT), self.separator, bool(quote)), before, after).to_pylist()
         for rows, cells in added.values():
             spans.append(self._spans(self.firsts[rows] + self.lengths[rows] - 1)[[1, 1]])
             mark = "," if self.separator == ";" else "."
             cells = [cell if isinstance(cell, str) else f"{cell:.10g}".replace(".", mark) for cell in cells]
-            texts += [self.separator + self._quoted(cell) for cell in cells]
+            texts += wrapped(quoted(pa.array(cells, TEXT), self.separator), self.separator, "").to_pylist()
         starts, ends = np.hstack(spans)
         order = np.argsort(starts, kind="stable")
         kept = self._in_content(np.concatenate([[0], np.c_[starts, ends][order].ravel(), [len(self.utf8)]]))
@@ -108,11 +109,13 @@ class TextGrid(Grid):
         return f"{self.origin}, row {1 + _line_ends(self.utf8[:offset]).sum()}"
 
     def _column(self, position: int) -> RawCells:
-        text, quoted = self._bare(self.cells.take(pa.array(self.firsts[:-1] + position, mask=self.lengths <= position)))
+        text, in_quotes = self._bare(
+            self.cells.take(pa.array(self.firsts[:-1] + position, mask=self.lengths <= position))
+        )
         # R writes a missing value as NA and the word as "NA".
-        spelt_na = as_numpy(pc.equal(text, "NA")) if quoted.any() else quoted
-        is_word = (spelt_na & quoted).any() and self._has_bare_na
-        return RawCells(text, locked=spelt_na & quoted if is_word else None)
+        spelt_na = as_numpy(pc.equal(text, "NA")) if in_quotes.any() else in_quotes
+        is_word = (spelt_na & in_quotes).any() and self._has_bare_na
+        return RawCells(text, locked=spelt_na & in_quotes if is_word else None)
 
     @cached_property
     def _has_bare_na(self) -> bool:
@@ -121,11 +124,11 @@ class TextGrid(Grid):
     def _bare(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
         """The cells without their separators, blanks and quotes, and which of them were quoted."""
         text = pc.utf8_trim_whitespace(pc.ascii_rtrim(cells.fill_null(""), self.separator + "\r\n\x1a"))
-        quoted = pc.and_(pc.starts_with(text, '"'), pc.ends_with(text, '"'))
-        if quoted.true_count:
+        in_quotes = pc.and_(pc.starts_with(text, '"'), pc.ends_with(text, '"'))
+        if in_quotes.true_count:
             inside = pc.replace_substring(pc.utf8_slice_codeunits(text, 1, -1), '""', '"')
-            text = pc.if_else(quoted, pc.utf8_trim_whitespace(inside), text)
-        return text, as_numpy(quoted)
+            text = pc.if_else(in_quotes, pc.utf8_trim_whitespace(inside), text)
+        return text, as_numpy(in_quotes)
 
     def _spans(self, cells: np.ndarray) -> np.ndarray:
         """[2, cells]: where each starts and ends in the UTF-8 text."""
@@ -133,17 +136,12 @@ class TextGrid(Grid):
         before_line_feed = (np.frombuffer(self.utf8, np.uint8)[ends - 1] == RETURN) & (ends > starts)
         return np.stack([starts, ends - before_line_feed])
 
-    def _dressed(self, cells: Sequence[str], position: int) -> Iterator[str]:
-        """With the blanks and quotes that most cells of the column have."""
+    def _usual_style(self, position: int) -> tuple[str, ...]:
+        """The blanks before, the quote around and the blanks after most cells of the column."""
         rows = spread_out(np.flatnonzero(~self.columns[position].empty), 100)
         written = (self.utf8[start:end].decode() for start, end in self._spans(self.firsts[rows] + position).T)
         styles = Counter(parts.groups() for cell in written if (parts := AROUND_A_CELL.fullmatch(cell)))
-        before, quote, after = max(styles, key=styles.__getitem__, default=("", "", ""))
-        return (before + self._quoted(cell, bool(quote)) + after for cell in cells)
-
-    def _quoted(self, cell: str, always: bool = False) -> str:
-        needed = self.separator in cell or '"' in cell or "\n" in cell or "\r" in cell
-        return '"' + cell.replace('"', '""') + '"' if always or needed or (self.separator == " " and not cell) else cell
+        return max(styles, key=styles.__getitem__, default=("", "", ""))
 
     def _in_content(self, offsets: np.ndarray) -> np.ndarray:
         """From rising offsets in the UTF-8 text to those in the file."""
@@ -151,6 +149,12 @@ class TextGrid(Grid):
             return offsets
         pieces = zip(offsets[:-1].data, offsets[1:].data, strict=True)
         return np.cumsum([0, *(len(self.utf8[start:end].decode().encode(self.encoding)) for start, end in pieces)])
+
+
+def quoted(text: pa.Array, separator: str, always: bool = False) -> pa.Array:
+    """Puts quotes around the cells that need them. Between blanks, an empty cell does too."""
+    needed = matches(text, f'(?s:.*["\r\n{separator}].*)' + "|" * (separator == " ")) | always
+    return pc.if_else(needed, wrapped(pc.replace_substring(text, '"', '""'), '"', '"'), text) if needed.any() else text
 
 
 def _detect_encoding(content: bytes, origin: str) -> str:

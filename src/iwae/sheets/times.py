@@ -13,7 +13,11 @@ from iwae.base.errors import IwaeError
 from iwae.sheets.grid import spread_out
 
 DURATION = "duration"
-LOOKS_LIKE_TIME = re.compile(r"\d+[-/.: ]\w*\W*\d.*|[A-Za-z]{3,9}\W.*\d\d.*|\d+\W?[A-Za-z]{3,9}\W.*\d|-?\d+ days .*")
+LOOKS_LIKE_TIME = re.compile(
+    r"(?!\d+\.\d+$)\d+[-/.: ]\w*\W*\d.*"  # 2023-06-23 or 12:30, but not 1999.12
+    r"|[A-Za-z]{3,9}\W.*\d\d.*|\d+\W?[A-Za-z]{3,9}\W.*\d"  # June 2023, 23-Jun-23
+    r"|-?\d+ days .*|\d{4}\W?Q\d"
+)
 CLOCK = re.compile(
     r"(?P<date>.*?)(?P<gap>[ T,]*)(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d)?(?P<half> ?[AaPp][Mm])?)"
     r"(?P<fraction>[.,]\d+)?(?P<zone> ?(?:Z|[A-Z]{3,4})?(?:[+-]\d\d?(?::?\d\d)?)?)"
@@ -109,6 +113,8 @@ def _formats(sample: Sequence[str], known: str | None) -> list[str]:
         if parts := CLOCK.fullmatch(cell):
             hours, half = ("%I", parts["half"][:-2] + "%p") if parts["half"] else ("%H", "")
             date, clock = parts["date"], f"{parts['gap']}{hours}:%M{':%S' * bool(parts['seconds'])}{half}"
+        if quarter := re.fullmatch(r"\d{4}(\W?)Q[1-4]", cell):
+            return [f"%Y{quarter[1]}Q%q"]
         if " days" in date:
             return [DURATION]
         with warnings.catch_warnings():
@@ -124,6 +130,9 @@ def _parse(texts: Sequence[str], form: str) -> np.ndarray:
     if form == DURATION:
         return pd.to_timedelta(list(texts), errors="coerce").total_seconds().to_numpy()
     bare, rest = list(texts), np.zeros(len(texts))
+    if "%q" in form:
+        bare = [re.sub(r"Q([1-4])$", lambda quarter: f"Q{3 * int(quarter[1]) - 2}", text) for text in texts]
+        form = form.replace("%q", "%m")
     if "%M" in form and bare:
         bare, fractions, zones = map(list, zip(*map(_split, texts), strict=True))
         rest += [float(f"0.{part[1:]}") - _offset(zone) for part, zone in zip(fractions, zones, strict=True)]
@@ -136,4 +145,7 @@ def _parse(texts: Sequence[str], form: str) -> np.ndarray:
 
 
 def _format(seconds: np.ndarray, form: str) -> list[str]:
-    return pd.DatetimeIndex(seconds.round().astype("datetime64[s]")).strftime(form).tolist()
+    """A form without days gives the nearest month or quarter."""
+    half_days = 45 if "%q" in form else 0 if re.search(r"%-?[dMj]", form) else 15
+    times = pd.DatetimeIndex((seconds + 86400 * half_days).round().astype("datetime64[s]"))
+    return (times.to_period("Q") if "%q" in form else times).strftime(form).tolist()

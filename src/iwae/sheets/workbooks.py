@@ -1,6 +1,7 @@
 """One sheet of a workbook. calamine reads the values, and `xlsx` finds the formulas and writes cells back."""
 
 import io
+import re
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,6 +31,9 @@ class WorkbookGrid(Grid):
             packed = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
             unpacked = sum(member.file_size for member in packed.infolist()) if packed else 0
             limits.check_expansion(len(content), unpacked, self.origin)
+            self.is_ods = packed is not None and "content.xml" in packed.namelist()
+            if packed and self.is_ods and re.search(rb'rows-spanned="(?!1")', packed.read("content.xml")):
+                raise IwaeError(f"{path} has merged rows, which cannot be told from gaps in .ods. Save it as .xlsx.")
             sheet = self._choose(calamine.CalamineWorkbook.from_filelike(io.BytesIO(content)), key, key_is_required)
             if not sheet.height:
                 raise IwaeError(f"{path} holds no rows in its sheet {sheet.name!r}. Export it again, or set key.")
@@ -40,7 +44,7 @@ class WorkbookGrid(Grid):
                 self.cells[tuple(place)] = self.cells[tuple(place)].value
             self.xml = Worksheet(packed, sheet.name) if packed and "[Content_Types].xml" in packed.namelist() else None
             locked, stale = self._formulas()
-            self._lock_merged(sheet.merged_cell_ranges or (), locked)
+            self._lock_merged(() if self.is_ods else sheet.merged_cell_ranges or (), locked)
         self.columns = [
             replace(raw_cells(cells.tolist()), locked=own_locked, stale=own_stale)
             for cells, own_locked, own_stale in zip(self.cells.T, locked.T, stale.T, strict=True)
@@ -68,12 +72,14 @@ class WorkbookGrid(Grid):
         """The sheet of that name, or else the first visible one that holds a table."""
         names = book.sheet_names
         if key in names:
-            return book.get_sheet_by_name(key, load_merged_cells=True)
+            return book.get_sheet_by_name(key, load_merged_cells=not self.is_ods)
         if key_is_required:
             raise IwaeError(f"key is {key!r}, but the sheets of {self.origin} are {', '.join(map(repr, names))}.")
         visible = [about.name for about in book.sheets_metadata if str(about.visible).endswith(".Visible")] or names
-        sheets = (book.get_sheet_by_name(name, load_merged_cells=True) for name in visible)
-        sheet = next(filter(_holds_a_table, sheets), None) or book.get_sheet_by_name(visible[0], load_merged_cells=True)
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=not self.is_ods) for name in visible)
+        sheet = next(filter(_holds_a_table, sheets), None) or book.get_sheet_by_name(
+            visible[0], load_merged_cells=not self.is_ods
+        )
         if len(names) > 1:
             log.info(f"{self.origin}: read the sheet {sheet.name!r}. Set key for another.")
         return sheet

@@ -17,9 +17,10 @@ from iwae.base.files import replacing
 from iwae.base.opening import PARQUET, WORKBOOKS, suffix
 from iwae.base.progress import log
 from iwae.sheets.cells import GAP_MARKS
-from iwae.sheets.grid import TEXT, Fill, Grid, Patch, as_numpy, matches
+from iwae.sheets.grid import TEXT, Fill, Grid, Patch, as_numpy, matches, wrapped
 from iwae.sheets.numbers import SPACERS, parse_numbers
 from iwae.sheets.sheet import Sheet
+from iwae.sheets.text import quoted
 
 SUFFIXES = [".csv", ".tsv", ".xlsx", ".parquet"]
 ROWS_AT_ONCE, WORKBOOK_ROWS = 2**15, 2**20
@@ -121,7 +122,7 @@ class NewTable:
         starts = range(0, len(self.columns[0]), ROWS_AT_ONCE)
         for block in blocks + [[column.slice(start, ROWS_AT_ONCE) for column in self.columns] for start in starts]:
             lines = pc.binary_join_element_wise(
-                *(_quoted(_guarded(text), separator) for text in block), _scalar(separator)
+                *(quoted(_guarded(text), separator) for text in block), pa.scalar(separator, TEXT)
             )
             file.write("".join(line + "\r\n" for line in lines.to_pylist()).encode(self.encoding))
 
@@ -212,26 +213,11 @@ def _patched(text: pa.Array, fill: Fill | None) -> pa.Array:
 
 
 def _guarded(text: pa.Array) -> pa.Array:
-    return _where(matches(text, RUNNABLE), text, "'", "")
-
-
-def _quoted(text: pa.Array, separator: str) -> pa.Array:
-    return _where(matches(text, f'(?s:.*["\r\n{separator}].*)'), pc.replace_substring(text, '"', '""'), '"', '"')
-
-
-def _where(mask: np.ndarray, text: pa.Array, before: str, after: str) -> pa.Array:
-    """Puts something before and after the cells of the mask."""
-    if not mask.any():
-        return text
-    return pc.if_else(mask, pc.binary_join_element_wise(_scalar(before), text, _scalar(after), _scalar("")), text)
+    return pc.if_else(matches(text, RUNNABLE), wrapped(text, "'", ""), text)
 
 
 def _without_empty(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text).cast(pa.string())
-
-
-def _scalar(text: str) -> pa.Scalar:
-    return pa.scalar(text, TEXT)
 
 
 @contextmanager

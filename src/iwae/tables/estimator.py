@@ -147,7 +147,10 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return pd.DataFrame(values, columns=None if reset else list(self._types)).infer_objects()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_jobs"}
+        state = dict(super().__getstate__())
+        if jobs := state.pop("_jobs", None):
+            state["run_"] = jobs.whole_run()
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_examples" in state:  # pickled by release 0.2, with cells in place of their types

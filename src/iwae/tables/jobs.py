@@ -37,6 +37,7 @@ from iwae.tables.training import calibrated_filler, resume_files, train_on
 
 ODD_NATS, MOST_ODD_CELLS = 3.0, 3
 LEAST_DEPARTURE = 0.02  # in the column's standard deviations
+NEARNESS_ROWS = 500
 FEW_ROWS = 200  # below which a table cannot stand in for a model's training rows alone
 
 
@@ -77,7 +78,8 @@ class Jobs:
         if "rows" in self.run.table_state:
             return Jobs(replace(self.run, table_state={}), self.train)._calibrated(None).whole_run()
         if self.train is not None and "nearness" not in self.scorer.state:
-            self.run.table_state["nearness"] = self._nearness(self.filler.typical_rows)
+            with silenced():
+                self.run.table_state["nearness"] = self._nearness(sampling.new_rows(self.model, NEARNESS_ROWS, seed=0))
         return self.run
 
     @cached_property

@@ -43,7 +43,8 @@ def assemble_data(source: Any, validation: Any, test: Any, request: Request) -> 
         + "." * (not first.table)
     )
     for part in parts:
-        warn_of_oddities(part)
+        if request.sheet is None:  # a table's jobs give their own account of its gaps
+            warn_of_oddities(part)
         warn_of_wild_cells(part)
     unify_labels(parts)
     schema = Schema(

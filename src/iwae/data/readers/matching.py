@@ -65,8 +65,10 @@ def training_options(schema: Schema) -> dict[str, Any]:
 def load_like(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data:
     """A source with the splits that training's options give it. Its columns keep the model's types."""
     checked = check(DataOptions, training_options(schema) | options)
-    request = Request(checked, schema.columns if schema.table else None, table=schema.table, sheet=sheet)
-    return assemble_data(source, None, None, request)
+    data = assemble_data(source, None, None, Request(checked, table=schema.table, sheet=sheet))
+    if schema.table and data.schema.columns != schema.columns:
+        raise IwaeError(f"{source} has other columns than the model's table, or has them in another order.")
+    return data
 
 
 def training_data(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data | None:
