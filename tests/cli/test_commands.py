@@ -55,8 +55,9 @@ def test_mnist(command, trained, mnist):
 
 def test_evaluate_finds_the_training_files_test_split_and_scores_all_of_another(command, plants):
     data = iwae.load_dataset("plants.csv", id_column="name", label_column="kind", split_seed=3)
-    expected = iwae.log_likelihood(iwae.load("run/best.safetensors").model, data.test, 20).metrics()
-    assert command("evaluate", "run", "--data", "plants.csv", "--samples", 20, "--json") == expected | {"epochs": 3}
+    run = iwae.load("run/best.safetensors")
+    expected = iwae.log_likelihood(run.model, data.test, 20).metrics() | {"epochs": run.epoch}
+    assert command("evaluate", "run", "--data", "plants.csv", "--samples", 20, "--json") == expected
     plants[:30].drop(columns="kind")[["name", *"edcba"]].to_csv("new.csv", index=False, sep=";", decimal=",")
     assert (
         command("evaluate", "run", "--data", "new.csv", "--samples", 20, "--per-example", "scores.csv", "--json")[
@@ -95,7 +96,7 @@ def test_own_networks_must_be_named_again(command):
         ("evaluate run --data mnist", "784 features"),
         ("evaluate run --data plants.csv --samples 0", "--samples"),
         ("encode run --data plants.csv --out plants.csv", "also an input"),
-        ("sample run --out grid.png", r".csv or .npy"),
+        ("sample run --out grid.png", ".csv or .tsv"),
         ("prune run --data plants.csv --threshold 99", "every unit"),
         ("train --data mnsit", "Did you mean mnist"),
         ("train --data plants.csv --read ignore_columns=[name,kind] --epochs 1", "--fresh"),

@@ -111,3 +111,13 @@ def test_checkpoints_of_format_2_open():
     table = jobs.read(pd.DataFrame({"size": [None], "kind": ["b"], "day": ["2024-02-01"]}))
     assert list(map(float, jobs.filled(table)[0].cells)) == pytest.approx(expected["filled"], abs=0.011)
     assert jobs.scores(table.x)["score"].shape == (1,) and len(jobs.sample(3, seed=0)[0][0]) == 3
+
+
+def test_a_checkpoint_of_format_3_opens():
+    expected = json.loads((FIXTURES / "format3/expected.json").read_text())
+    jobs = Jobs(iwae.load(FIXTURES / "format3/table.safetensors"))
+    assert [column.kind for column in jobs.columns] == expected["kinds"]
+    row = pd.DataFrame({"size": [3.74], "kind": ["p"], "day": ["2024-03-19"], "gift": [None]})
+    assert iwae.log_likelihood(jobs.model, row, 10).mean == pytest.approx(expected["bound"], rel=1e-4)
+    table = jobs.read(pd.DataFrame({"size": [None], "kind": ["b"], "day": ["2024-02-01"], "gift": ["x"]}))
+    assert list(map(float, jobs.filled(table)[0].cells)) == pytest.approx(expected["filled"], abs=0.011)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import iwae
 from iwae.sheets.grid import Fill
 from iwae.sheets.text import TextGrid
 from tests.sheets.conftest import TABLES, rows_of
@@ -173,3 +174,15 @@ def test_cells_are_split_and_patched_as_the_csv_module_reads_them(seed):
     grid.write(file, {column: Fill(chosen, [rows[row][column] for row in chosen])}, {})
     written = csv.reader(io.StringIO(file.getvalue().decode(encoding), newline=""), delimiter=separator)
     assert [[cell.strip() for cell in row] for row in written] == rows
+
+
+def test_decimals_that_look_like_months_are_numbers():
+    prices = [f"{1990 + n}.{n % 12 + 1:02}" for n in range(30)]
+    data = iwae.load_dataset(pd.DataFrame({"price": prices, "x": range(30)}), likelihood="mixed")
+    assert data.schema.table[0].kind == "positive"
+
+
+def test_a_spreadsheets_error_is_no_class():
+    rooms = ["#DIV/0!" if n % 8 == 0 else str(n % 4) for n in range(40)]
+    data = iwae.load_dataset(pd.DataFrame({"rooms": rooms, "x": range(40)}), likelihood="mixed")
+    assert data.schema.table[0].levels == ("0", "1", "2", "3")

@@ -75,7 +75,7 @@ def open_splits(model: Model, source: str | None, options: dict[str, Any], divid
     source = source or schema.name
     data, likelihood = None, dict[str, Any](likelihood=schema.likelihood)
     if names_builtin(source):
-        data = load_dataset(source, **likelihood | options)
+        data = load_dataset(source, **(options if schema.table else likelihood | options))
     elif divided:
         data = load_like(Path(source), schema, **likelihood | options)
     elif source_name(Path(source)) == schema.name:

@@ -176,7 +176,8 @@ def _classes(cells: Cells, column: Column, given: str | None, people: np.ndarray
     ]
     rare = int(different) - len(stored)
     levels = (*(words[index] for index in stored), *[RARE] * bool(rare))
-    are_ticks = different > 1 and all(words[index].lower() in TICKS for index in np.flatnonzero(counts))
+    spellings = {words[index].lower() for index in np.flatnonzero(counts)}
+    are_ticks = different > 1 and spellings <= TICKS and spellings != {"x", "y"}
     if (different == 1 or are_ticks) and gaps.any() and given in (None, "tickbox"):
         return replace(column, kind="tickbox", levels=("", levels[0]), rare=int(not stored))
     if different <= 1 or given == "constant":

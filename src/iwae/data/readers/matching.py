@@ -94,7 +94,13 @@ def with_likelihood(split: Split, likelihood: str) -> Split:
 
 def _converted(split: Split, schema: Schema) -> Split:
     """A split that was loaded on its own, and so may differ in the order of its columns or in its likelihood."""
-    if split.schema.table != schema.table:
+    if schema.table and split.schema.table is None and not split.schema.image_shape:
+        import pandas as pd
+
+        cells, names = split.values.numpy(), split.schema.columns
+        typed = read_like(pd.DataFrame(cells, columns=names) if names else cells, schema)
+        return replace(split, values=typed.values, schema=replace(typed.schema, name=split.schema.name))
+    if split.schema.table not in (None, schema.table):
         raise IwaeError(
             "These examples were loaded with other types or levels than the model's. Pass the file or the data frame "
             "itself, or load it as test= beside the training data."
