@@ -1,19 +1,23 @@
-# Each stage lists its script, the code that it imports, and the files that it reads. A test holds the list true.
-# Only `plan` reads params.yaml, so a changed parameter reruns just the stages whose effective settings change.
+# `library` fingerprints the code that each stage imports, and `plan` writes each stage's effective settings.
+# A stage depends on its own two files, so an edit or a changed parameter reruns only what it can affect.
 
 vars: # env, because DVC runs commands in the login shell, which may be tcsh
-  - python: env PATH="$DVC_ROOT/.venv/bin:$PATH" python
+  - python: env PATH="$DVC_ROOT/.iwae/bin:$DVC_ROOT/.venv/bin:$PATH" python
 
 stages:
+  library:
+    desc: Fingerprint the library's code and your own, without comments or layout
+    cmd: ${python} -m iwae.pipeline library
+    always_changed: true
+    outs:
+      - data/code
+
   plan:
     desc: Check the parameters, and write each stage's effective settings
-    cmd: ${python} -m stages.plan
+    cmd: ${python} -m iwae.pipeline plan
     deps:
-      [stages/plan.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base, src/iwae/data,
-       src/iwae/models, src/iwae/objectives.py, src/iwae/kernels, src/iwae/training, src/iwae/harness/choices.py,
-       src/iwae/pipeline/looking.py, src/iwae/pipeline/own_code.py, src/iwae/pipeline/parameters.py,
-       src/iwae/pipeline/plan.py, src/iwae/sheets,
-       "${network.code}", "${data.path}"]
+      - data/code/plan
+      - ${data.path}
     params:
       - params.yaml:
     outs:
@@ -21,69 +25,81 @@ stages:
 
   prepare:
     desc: Read and split the data
-    cmd: ${python} -m stages.prepare
+    cmd: ${python} -m iwae.pipeline prepare
     deps:
-      [stages/prepare.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/readers, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/sheets,
-       data/plan/prepare.json, data/mnist, "${data.path}"]
+      - data/code/prepare
+      - data/plan/prepare.json
+      - ${data.path}
     outs:
       - data/prepared.safetensors
 
   init:
     desc: Build the untrained model
-    cmd: ${python} -m stages.init
+    cmd: ${python} -m iwae.pipeline init
     deps:
-      [stages/init.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/models,
-       src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/init.json]
+      - data/code/init
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/init.json
     outs:
       - data/checkpoints/s0.safetensors
+      - data/checkpoints/best/s0.safetensors
 
   train:
     foreach: {s1: s0, s2: s1, s3: s2, s4: s3, s5: s4, s6: s5, s7: s6, s8: s7}
     do:
       desc: Train one stage, from the checkpoint of the one before
-      cmd: ${python} -m stages.train ${key} ${item}
+      cmd: ${python} -m iwae.pipeline train ${key} ${item}
       deps:
-        [stages/train.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
-         src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-         src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/kernels/common, src/iwae/kernels/train,
-         src/iwae/models, src/iwae/objectives.py, src/iwae/sheets/columns.py, src/iwae/training,
-         data/prepared.safetensors, data/plan/network.json, "data/plan/${key}.json",
-         "data/checkpoints/${item}.safetensors"]
+        - data/code/train
+        - data/prepared.safetensors
+        - data/plan/network.json
+        - data/plan/${key}.json
+        - data/checkpoints/${item}.safetensors
+        - data/checkpoints/best/${item}.safetensors
       outs:
         - data/checkpoints/${key}.safetensors
+        - data/checkpoints/best/${key}.safetensors
         - metrics/curves/${key}.csv
 
   evaluate:
     foreach: [test, train]
     do:
       desc: Estimate the NLL of one split
-      cmd: ${python} -m stages.evaluate ${item}
+      cmd: ${python} -m iwae.pipeline evaluate ${item}
       deps:
-        [stages/evaluate.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
-         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-         src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-         data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/checkpoints/s8.safetensors]
+        - data/code/evaluate
+        - data/prepared.safetensors
+        - data/plan/network.json
+        - data/plan/evaluate.json
+        - data/checkpoints/best/s8.safetensors
       outs:
         - data/results/${item}.safetensors
         - metrics/curves/${item}_bound.csv
       metrics:
         - metrics/${item}.json: {cache: false}
 
+  evaluate_own:
+    desc: Your own metrics (off by default)
+    cmd: ${python} -m iwae.pipeline evaluate_own
+    deps:
+      - data/code/evaluate_own
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/own.json
+      - data/checkpoints/best/s8.safetensors
+    metrics:
+      - metrics/own.json: {cache: false}
+
   activity:
     desc: Measure which latent units are active
-    cmd: ${python} -m stages.activity
+    cmd: ${python} -m iwae.pipeline activity
     deps:
-      [stages/activity.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
-       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/activity.json, data/checkpoints/s8.safetensors]
+      - data/code/activity
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/activity.json
+      - data/checkpoints/best/s8.safetensors
     outs:
       - data/results/activity.safetensors
     metrics:
@@ -91,40 +107,41 @@ stages:
 
   prune:
     desc: Remove the inactive units
-    cmd: ${python} -m stages.prune
+    cmd: ${python} -m iwae.pipeline prune
     deps:
-      [stages/prune.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
-       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/prune.json, data/checkpoints/s8.safetensors,
-       data/results/activity.safetensors]
+      - data/code/prune
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/prune.json
+      - data/checkpoints/best/s8.safetensors
+      - data/results/activity.safetensors
     outs:
       - data/checkpoints/pruned.safetensors
       - data/results/pruning.json
 
   evaluate_pruned:
     desc: Estimate the pruned model's NLL, with paired noise
-    cmd: ${python} -m stages.evaluate_pruned
+    cmd: ${python} -m iwae.pipeline evaluate_pruned
     deps:
-      [stages/evaluate_pruned.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
-       src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json,
-       data/checkpoints/pruned.safetensors, data/results/pruning.json, data/results/test.safetensors]
+      - data/code/evaluate_pruned
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/evaluate.json
+      - data/checkpoints/pruned.safetensors
+      - data/results/pruning.json
+      - data/results/test.safetensors
     metrics:
       - metrics/pruned.json: {cache: false}
 
   ais:
     desc: Annealed importance sampling (off by default)
-    cmd: ${python} -m stages.ais
+    cmd: ${python} -m iwae.pipeline ais
     deps:
-      [stages/ais.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
-       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/ais.json, data/checkpoints/s8.safetensors]
+      - data/code/ais
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/ais.json
+      - data/checkpoints/best/s8.safetensors
     outs:
       - data/results/ais
     metrics:
@@ -132,79 +149,78 @@ stages:
 
   bdmc:
     desc: Two-sided bounds on simulated data (off by default)
-    cmd: ${python} -m stages.bdmc
+    cmd: ${python} -m iwae.pipeline bdmc
     deps:
-      [stages/bdmc.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
-       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/bdmc.json, data/checkpoints/s8.safetensors]
+      - data/code/bdmc
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/bdmc.json
+      - data/checkpoints/best/s8.safetensors
     metrics:
       - metrics/bdmc.json: {cache: false}
 
   gap:
     desc: Split the inference gap (off by default)
-    cmd: ${python} -m stages.gap
+    cmd: ${python} -m iwae.pipeline gap
     deps:
-      [stages/gap.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
-       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/gap.json, data/checkpoints/s8.safetensors,
-       data/results/ais]
+      - data/code/gap
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/gap.json
+      - data/checkpoints/best/s8.safetensors
+      - data/results/ais
     metrics:
       - metrics/gap.json: {cache: false}
 
   units_curve:
     desc: The NLL against the units kept (off by default)
-    cmd: ${python} -m stages.units_curve
+    cmd: ${python} -m iwae.pipeline units_curve
     deps:
-      [stages/units_curve.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py,
-       src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation,
-       src/iwae/kernels/common, src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/units_curve.json, data/checkpoints/s8.safetensors,
-       data/results/activity.safetensors]
+      - data/code/units_curve
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/units_curve.json
+      - data/checkpoints/best/s8.safetensors
+      - data/results/activity.safetensors
     metrics:
       - metrics/units_curve.json: {cache: false}
 
   probe:
     desc: A linear probe on the codes, where there are labels
-    cmd: ${python} -m stages.probe
+    cmd: ${python} -m iwae.pipeline probe
     deps:
-      [stages/probe.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation/probe.py, src/iwae/models,
-       src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/probe.json, data/checkpoints/s8.safetensors]
+      - data/code/probe
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/probe.json
+      - data/checkpoints/best/s8.safetensors
     metrics:
       - metrics/probe.json: {cache: false}
 
   export:
     desc: Write each example's log-likelihood and code as CSV
-    cmd: ${python} -m stages.export
+    cmd: ${python} -m iwae.pipeline export
     deps:
-      [stages/export.py, stages/__init__.py, stages/common, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-       src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
-       src/iwae/kernels/evaluate, src/iwae/models, src/iwae/report/exports.py, src/iwae/sheets/columns.py,
-       data/prepared.safetensors, data/plan/network.json, data/plan/export.json, data/checkpoints/s8.safetensors,
-       data/results/test.safetensors, data/results/train.safetensors]
+      - data/code/export
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/export.json
+      - data/checkpoints/best/s8.safetensors
+      - data/results/test.safetensors
+      - data/results/train.safetensors
     outs:
       - metrics/exports
 
   impute:
     desc: Fill a table's gaps
-    cmd: ${python} -m stages.impute
+    cmd: ${python} -m iwae.pipeline impute
     deps:
-      [stages/impute.py, stages/__init__.py, stages/common, stages/table_jobs.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-       src/iwae/evaluation/estimate.py, src/iwae/evaluation/weights.py, src/iwae/kernels/common,
-       src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/sheets, src/iwae/tables,
-       src/iwae/training,
-       data/prepared.safetensors, data/plan/network.json, data/plan/impute.json, data/checkpoints/s8.safetensors,
-       "${data.path}"]
+      - data/code/impute
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/impute.json
+      - data/checkpoints/best/s8.safetensors
+      - ${data.path}
     outs:
       - metrics/table/impute
     metrics:
@@ -212,15 +228,14 @@ stages:
 
   score:
     desc: Find a table's odd rows
-    cmd: ${python} -m stages.score
+    cmd: ${python} -m iwae.pipeline score
     deps:
-      [stages/score.py, stages/__init__.py, stages/common, stages/table_jobs.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-       src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/sheets,
-       src/iwae/tables, src/iwae/training,
-       data/prepared.safetensors, data/plan/network.json, data/plan/score.json, data/checkpoints/s8.safetensors,
-       "${data.path}"]
+      - data/code/score
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/score.json
+      - data/checkpoints/best/s8.safetensors
+      - ${data.path}
     outs:
       - metrics/table/score
     metrics:
@@ -228,14 +243,13 @@ stages:
 
   sample:
     desc: Draw new rows for a table
-    cmd: ${python} -m stages.sample
+    cmd: ${python} -m iwae.pipeline sample
     deps:
-      [stages/sample.py, stages/__init__.py, stages/common, stages/table_jobs.py, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-       src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/sheets,
-       src/iwae/tables, src/iwae/training,
-       data/prepared.safetensors, data/plan/network.json, data/plan/sample.json, data/checkpoints/s8.safetensors]
+      - data/code/sample
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/sample.json
+      - data/checkpoints/best/s8.safetensors
     outs:
       - metrics/table/sample
     metrics:
@@ -243,18 +257,25 @@ stages:
 
   report:
     desc: Draw the figures and write the report
-    cmd: ${python} -m stages.report
+    cmd: ${python} -m iwae.pipeline report
     deps:
-      [stages/report.py, stages/__init__.py, stages/common, src/iwae/__init__.py, src/iwae/base,
-       src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-       src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py,
-       src/iwae/evaluation/activity.py, src/iwae/evaluation/estimate.py, src/iwae/evaluation/weights.py,
-       src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/report,
-       src/iwae/sheets, src/iwae/tables, src/iwae/training,
-       data/prepared.safetensors, data/plan/network.json, data/plan/report.json, data/checkpoints/s8.safetensors,
-       data/results/test.safetensors, data/results/train.safetensors, data/results/activity.safetensors,
-       metrics/pruned.json, metrics/ais.json, metrics/bdmc.json, metrics/gap.json, metrics/units_curve.json,
-       metrics/probe.json, metrics/impute.json]
+      - data/code/report
+      - data/prepared.safetensors
+      - data/plan/network.json
+      - data/plan/report.json
+      - data/checkpoints/s8.safetensors
+      - data/checkpoints/best/s8.safetensors
+      - data/results/test.safetensors
+      - data/results/train.safetensors
+      - data/results/activity.safetensors
+      - metrics/pruned.json
+      - metrics/ais.json
+      - metrics/bdmc.json
+      - metrics/gap.json
+      - metrics/units_curve.json
+      - metrics/probe.json
+      - metrics/impute.json
+      - metrics/own.json
     outs:
       - metrics/report.html
       - metrics/curves/history.csv
@@ -265,32 +286,31 @@ stages:
     foreach: ${continue_with}
     do:
       desc: Go on from stage 8 with another objective
-      cmd: ${python} -m stages.continue_training ${item}
+      cmd: ${python} -m iwae.pipeline continue_training ${item}
       deps:
-        [stages/continue_training.py, stages/__init__.py, stages/common, stages/train.py, src/iwae/__init__.py,
-         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py,
-         src/iwae/data/schema.py, src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/kernels/common,
-         src/iwae/kernels/train, src/iwae/models, src/iwae/objectives.py, src/iwae/sheets/columns.py,
-         src/iwae/training,
-         data/prepared.safetensors, data/plan/network.json, "data/plan/continue_${item}.json",
-         data/checkpoints/s8.safetensors]
+        - data/code/continue_training
+        - data/prepared.safetensors
+        - data/plan/network.json
+        - data/plan/continue_${item}.json
+        - data/checkpoints/s8.safetensors
       outs:
         - data/checkpoints/continue_${item}.safetensors
+        - data/checkpoints/best/continue_${item}.safetensors
         - metrics/continue_${item}/curve.csv
 
   continue_analysis:
     foreach: ${continue_with}
     do:
       desc: Repeat the analysis after the change of objective
-      cmd: ${python} -m stages.continue_analysis ${item}
+      cmd: ${python} -m iwae.pipeline continue_analysis ${item}
       deps:
-        [stages/continue_analysis.py, stages/__init__.py, stages/activity.py, stages/common, stages/evaluate.py,
-         stages/evaluate_pruned.py, stages/prune.py, stages/studies.py, src/iwae/__init__.py, src/iwae/base,
-         src/iwae/data/batches.py, src/iwae/data/datafile.py, src/iwae/data/inputs.py, src/iwae/data/schema.py,
-         src/iwae/data/splits.py, src/iwae/data/support.py, src/iwae/evaluation, src/iwae/kernels/common,
-         src/iwae/kernels/evaluate, src/iwae/models, src/iwae/sheets/columns.py,
-         data/prepared.safetensors, data/plan/network.json, data/plan/evaluate.json, data/plan/activity.json,
-         data/plan/prune.json, "data/checkpoints/continue_${item}.safetensors"]
+        - data/code/continue_analysis
+        - data/prepared.safetensors
+        - data/plan/network.json
+        - data/plan/evaluate.json
+        - data/plan/activity.json
+        - data/plan/prune.json
+        - data/checkpoints/best/continue_${item}.safetensors
       outs:
         - data/checkpoints/continue_${item}_pruned.safetensors
         - data/results/continue_${item}
@@ -306,17 +326,17 @@ stages:
     foreach: ${continue_with}
     do:
       desc: The figures and the report after the change of objective
-      cmd: ${python} -m stages.continue_report ${item}
+      cmd: ${python} -m iwae.pipeline continue_report ${item}
       deps:
-        [stages/continue_report.py, stages/__init__.py, stages/common, stages/report.py, src/iwae/__init__.py,
-         src/iwae/base, src/iwae/data/batches.py, src/iwae/data/columns.py, src/iwae/data/datafile.py,
-         src/iwae/data/inputs.py, src/iwae/data/readers, src/iwae/data/schema.py, src/iwae/data/splits.py,
-         src/iwae/data/support.py, src/iwae/evaluation/activity.py, src/iwae/evaluation/estimate.py,
-         src/iwae/evaluation/weights.py, src/iwae/kernels/common, src/iwae/kernels/train, src/iwae/models,
-         src/iwae/objectives.py, src/iwae/report, src/iwae/sheets, src/iwae/tables, src/iwae/training,
-         data/prepared.safetensors, data/plan/network.json, data/plan/report.json, data/plan/s8.json,
-         "data/checkpoints/continue_${item}.safetensors", "data/results/continue_${item}",
-         "metrics/continue_${item}/pruned.json"]
+        - data/code/continue_report
+        - data/prepared.safetensors
+        - data/plan/network.json
+        - data/plan/report.json
+        - data/plan/s8.json
+        - data/checkpoints/continue_${item}.safetensors
+        - data/checkpoints/best/continue_${item}.safetensors
+        - data/results/continue_${item}
+        - metrics/continue_${item}/pruned.json
       outs:
         - metrics/continue_${item}/report.html
         - metrics/continue_${item}/curves/history.csv

@@ -30,6 +30,7 @@ network:
   encoder: null     # your own, such as example:Encoder
   decoder: null
   code: networks    # the file or folder that holds your own code
+own: {}             # your own hyperparameters, such as {df: 5}, for the classes and functions that name them
 
 data:
   path: data/builtin.txt  # your own file or folder; git ignores data/own/
@@ -78,6 +79,7 @@ evaluate:
   samples: null
   examples: null    # scored from each split
   seed: 0
+  own: null         # module:function of the model and the data, which returns your own metrics
 prune:
   threshold: 0.01
 table:              # when data.path is a table

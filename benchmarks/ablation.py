@@ -15,7 +15,7 @@ import torch
 import iwae
 from iwae.base.files import read_json, write_json
 from iwae.extras.machine import processor_name
-from iwae.pipeline.tools import DVC, run
+from iwae.pipeline.commands import DVC, run
 
 ROOT = Path(__file__).resolve().parents[1]
 CLONE, RECORD = ROOT / "runs/ablation", ROOT / "metrics/ablation.json"

@@ -13,15 +13,14 @@ from timing import BATCH, Evaluation, Training, medians, print_header, print_mac
 import iwae
 from iwae.base.devices import resolve_device
 from iwae.training import loop
-from iwae.training.course import Course
-from iwae.training.recipes import Stage
+from iwae.training.schedule import Schedule, Stage
 from iwae.training.settings import Settings
 
 
 def packed_step(data: iwae.Data, device: torch.device, runs: int, seconds: float) -> float:
     """The milliseconds in which `runs` seeds each take a step at k=1. The epoch has 1000 steps for each second."""
     part = iwae.Data(data.train[: int(seconds * 1000) * BATCH], data.validation)
-    courses = [Course([Stage(1, 1e-3)], Settings(seed=seed).effective()) for seed in range(runs)]
+    courses = [Schedule([Stage(1, 1e-3)], Settings(seed=seed).effective()) for seed in range(runs)]
     pack = [loop.Training(iwae.Run(iwae.mlp(data)), part, course, "reference", device) for course in courses]
     started = time.perf_counter()
     loop.train_together(pack)

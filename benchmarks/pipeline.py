@@ -10,7 +10,7 @@ from pathlib import Path
 
 from timing import print_header, print_machine, print_row
 
-from iwae.pipeline.tools import environment
+from iwae.pipeline.commands import environment
 
 MANY_SAMPLES = "iwae evaluate data/checkpoints/s8.safetensors --samples 50000 --examples 32 --backend "
 COMMANDS = {

@@ -21,8 +21,8 @@ from iwae.base.files import read_json, write_bytes, write_json
 from iwae.extras.machine import processor_name
 from iwae.kernels.common.choice import model_obstacle
 from iwae.models.run import Run
+from iwae.pipeline.commands import DVC, environment, run
 from iwae.pipeline.sweeps.grid import parse_axes, with_overrides
-from iwae.pipeline.tools import DVC, environment, run
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGES = [f"s{number}" for number in range(1, 9)]
@@ -58,7 +58,7 @@ class Reproduction:
         yaml, commit, left = YAML(typ="safe", pure=True), self.state["commit"], self.state.get("epochs_left", {})
         overrides = self.state["parameters"] | {f"schedule.{stage}.epochs": epochs for stage, epochs in left.items()}
         start = self.handed_run if left else self._earlier_weights()
-        values = with_overrides(yaml.load(run(ROOT, "git", "show", f"{commit}:params.yaml")), overrides)
+        values = with_overrides(run(ROOT, "git", "show", f"{commit}:params.yaml"), overrides)
         run(ROOT, "git", "clone", "--quiet", ".", self.clone)
         run(self.clone, "git", "checkout", "--quiet", commit)
         yaml.dump(values, self.clone / "params.yaml")

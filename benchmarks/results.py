@@ -8,8 +8,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.colors import TABLEAU_COLORS
 
+from iwae.base import plotting
 from iwae.base.files import read_json, write_bytes, write_text
-from iwae.report import drawing
 from iwae.report.published import SAMPLES, SIZES, TEST_NLL
 
 Record = dict[str, Any]
@@ -154,7 +154,7 @@ def end_marker(samples: int) -> str:
 
 
 def plot(records: dict[str, Record]) -> Axes:
-    axes = drawing.new_axes("minutes of training", "test NLL bound (nats)")
+    axes = plotting.new_axes("minutes of training", "test NLL bound (nats)")
     axes.figure.set_size_inches(7.2, 6.2)
     axes.set_prop_cycle(color=[*TABLEAU_COLORS.values(), "black"])  # there are more runs than a report has colours
     final_samples = set()
@@ -170,10 +170,10 @@ def plot(records: dict[str, Record]) -> Axes:
                 axes.plot(minutes[-1], score["nll"], end_marker(score["samples"]), color=line.get_color())
                 final_samples.add(score["samples"])
     for samples in sorted(final_samples):
-        axes.plot([], end_marker(samples), color=drawing.GREY, label=f"-L_{samples} at the end")
+        axes.plot([], end_marker(samples), color=plotting.GREY, label=f"-L_{samples} at the end")
     for layers, style in ((1, "--"), (2, ":")):
         label = f"the paper's best with {layers} layer(s), -L_{SAMPLES}"
-        axes.axhline(TEST_NLL["mnist", layers, "iwae", 50].nll, color=drawing.GREY, ls=style, label=label)
+        axes.axhline(TEST_NLL["mnist", layers, "iwae", 50].nll, color=plotting.GREY, ls=style, label=label)
     axes.set(ylim=(None, 100), xlim=(0, None))
     axes.legend(fontsize="small")
     return axes
@@ -182,5 +182,5 @@ def plot(records: dict[str, Record]) -> Axes:
 if __name__ == "__main__":
     found = read_records()
     write_text(PAGE, page_with_tables(found))
-    with drawing.styled():
-        write_bytes(PLOT, drawing.as_png(plot(found)))
+    with plotting.styled():
+        write_bytes(PLOT, plotting.as_png(plot(found)))

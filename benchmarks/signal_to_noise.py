@@ -10,19 +10,22 @@ import torch
 from timing import print_header, print_row
 
 import iwae
+from iwae.base import plotting
 from iwae.base.files import write_bytes
-from iwae.report import drawing
-from iwae.training.recipes import resolve_settings
-from iwae.training.surrogate import surrogate
+from iwae.runs.recipes import RECIPES
+from iwae.training.surrogate import Valve, surrogate
 
 KS, DRAWS, IMAGES = (1, 4, 16, 64, 256, 1024), 500, 4
 
 
 def gradients(model, x, k, objective):
-    settings, heads = resolve_settings("released", k=k, objective=objective), model.encoders[0].heads
+    settings, heads = RECIPES["released"].resolve(k=k, objective=objective), model.encoders[0].heads
 
     def once():
-        value = surrogate(model, x, lambda _, units: torch.randn(len(x), k, len(units)), settings)[0].sum()
+        found = surrogate(model, x, lambda _, units: torch.randn(len(x), k, len(units)), settings, valve := Valve())
+        value = found.value.sum()
+        if found.direct.requires_grad:
+            value = value + valve.holding_latents(found.direct.sum(), list(model.parameters()))
         return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(value, list(heads.parameters()))])
 
     return torch.stack([once() for _ in range(DRAWS)])
@@ -46,14 +49,14 @@ def main(picture, checkpoint=None):
         for name, values in ratios.items():
             values.append(float((draws["DReG"].mean(0).abs() / draws[name].std(0)).median()))
         print_row(k, *(values[-1] for values in ratios.values()))
-    with drawing.styled():
-        axes = drawing.new_axes("k", "signal-to-noise ratio")
+    with plotting.styled():
+        axes = plotting.new_axes("k", "signal-to-noise ratio")
         for name, values in ratios.items():
             axes.plot(KS, values, marker="o", label=name)
         for axis in "xy":
-            drawing.log_scale(axes, axis)
+            plotting.log_scale(axes, axis)
         axes.legend()
-        write_bytes(picture, drawing.as_png(axes))
+        write_bytes(picture, plotting.as_png(axes))
 
 
 if __name__ == "__main__":

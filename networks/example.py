@@ -2,7 +2,8 @@
 
     dvc exp run -S network.encoder=example:Encoder -S network.decoder=example:Decoder
 
-A constructor receives those of `data`, `features`, `image_shape`, `latent` and `heads` that it names.
+A constructor receives those of `data`, `features`, `image_shape`, `latent` and `heads` that it names. Any class
+or function also receives the values under `own` in params.yaml that it names.
 """
 
 import torch
@@ -48,3 +49,9 @@ class Prior(nn.Module):
 def loss(trace: iwae.Trace) -> Tensor:
     """-S objective=example:loss"""
     return -trace.log_weights.mean()
+
+
+def metrics(model: iwae.Model, data: iwae.Data, share: float = 0.1) -> dict[str, Tensor]:
+    """-S evaluate.own=example:metrics -S +own.share=0.05"""
+    scores = iwae.log_likelihood(model, data.test.subset(1000), samples=100).per_example
+    return {"tail_nll": -scores.quantile(share)}

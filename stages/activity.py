@@ -2,15 +2,15 @@
 
 from iwae.base.files import write_json
 from iwae.base.progress import log
-from stages.common.branch import MAIN, Branch
-from stages.common.resume import release
-from stages.common.runner import Stage, plan, run_stage
-from stages.studies import studying
+from iwae.pipeline.analysis import studying
+from iwae.pipeline.paths import MAIN, Branch
+from iwae.pipeline.resume_files import release
+from iwae.pipeline.stage import Stage, plan
 
 
 def measure_activity(stage: Stage, branch: Branch) -> None:
     with studying(stage, branch.trained, plan("activity"), "activity") as study:
-        release(branch.trained)
+        release(branch.last_stage)
         activity = study.activity
     counts = zip(activity.active(), map(len, activity), strict=True)
     log.info(f"Active units: {', '.join(f'{active} of {size}' for active, size in counts)}.")
@@ -20,7 +20,3 @@ def measure_activity(stage: Stage, branch: Branch) -> None:
 
 def main(stage: Stage) -> None:
     measure_activity(stage, MAIN)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)

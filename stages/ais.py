@@ -3,20 +3,19 @@
 from typing import Any
 
 from iwae.base.files import write_json
-from stages.common.branch import MAIN
-from stages.common.optional import Settings, run_if_on
-from stages.common.runner import Stage, plan, run_stage
+from iwae.pipeline.paths import MAIN
+from iwae.pipeline.stage import Settings, Stage, plan, run_if_on
 
 
 def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
     from iwae.evaluation.annealing import STEPS, ais
     from iwae.evaluation.comparison import compare
     from iwae.evaluation.estimate import rounded
-    from stages.studies import studying
+    from iwae.pipeline.analysis import studying
 
     steps = settings["steps"] or STEPS
     with studying(stage, MAIN.trained, settings) as study:
-        annealed = ais(study.run.model, study.split("test")[: study.examples], steps=steps, seed=study.seed)
+        annealed = ais(study.run.model, study.scored("test"), steps=steps, seed=study.seed)
         weighted = study.test
     max(annealed, weighted, key=lambda estimate: estimate.mean).save(MAIN.results / "ais/best.safetensors")
     change = compare(weighted, annealed)
@@ -26,8 +25,4 @@ def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
 
 def main(stage: Stage) -> None:
     write_json(MAIN.results / "ais/settings.json", plan("ais"))  # DVC warns of an empty folder
-    run_if_on(stage, analyse)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)
+    run_if_on(stage, stage.name, analyse)

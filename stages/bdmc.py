@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from stages.common.branch import MAIN
-from stages.common.optional import Settings, run_if_on
-from stages.common.runner import Stage, run_stage
+from iwae.pipeline.paths import MAIN
+from iwae.pipeline.stage import Settings, Stage, run_if_on
 
 
 def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
     from iwae.evaluation.annealing import STEPS, bdmc
     from iwae.evaluation.estimate import rounded, standard_error
-    from stages.studies import studying
+    from iwae.pipeline.analysis import studying
 
     steps = settings["steps"] or STEPS
     with studying(stage, MAIN.trained, settings) as study:
@@ -21,8 +20,4 @@ def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
 
 
 def main(stage: Stage) -> None:
-    run_if_on(stage, analyse)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)
+    run_if_on(stage, stage.name, analyse)

@@ -1,8 +1,8 @@
 """Repeats the analysis after a change of objective."""
 
+from iwae.pipeline.paths import Branch
+from iwae.pipeline.stage import Stage
 from stages.activity import measure_activity
-from stages.common.branch import Branch
-from stages.common.runner import Stage, run_stage
 from stages.evaluate import evaluate_split
 from stages.evaluate_pruned import evaluate_pruned
 from stages.prune import prune_model
@@ -15,7 +15,3 @@ def main(stage: Stage) -> None:
     measure_activity(stage, branch)
     prune_model(stage, branch)
     evaluate_pruned(stage, branch)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)

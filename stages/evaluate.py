@@ -5,9 +5,9 @@ from pathlib import Path
 from iwae.base.files import write_json, write_text
 from iwae.base.progress import log
 from iwae.evaluation.estimate import Estimate
-from stages.common.branch import MAIN, Branch
-from stages.common.runner import Stage, plan, run_stage
-from stages.studies import studying
+from iwae.pipeline.analysis import studying
+from iwae.pipeline.paths import MAIN, Branch
+from iwae.pipeline.stage import Stage, plan
 
 
 def evaluate_split(stage: Stage, branch: Branch, name: str) -> None:
@@ -29,7 +29,3 @@ def _write_bounds(path: Path, estimate: Estimate) -> None:
 
 def main(stage: Stage) -> None:
     evaluate_split(stage, MAIN, *stage.arguments)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)

@@ -3,9 +3,9 @@
 from iwae.base.files import read_json, write_json
 from iwae.base.progress import log
 from iwae.evaluation.estimate import Estimate
-from stages.common.branch import MAIN, Branch
-from stages.common.runner import Stage, plan, run_stage
-from stages.studies import studying
+from iwae.pipeline.analysis import studying
+from iwae.pipeline.paths import MAIN, Branch
+from iwae.pipeline.stage import Stage, plan
 
 
 def evaluate_pruned(stage: Stage, branch: Branch) -> None:
@@ -19,7 +19,3 @@ def evaluate_pruned(stage: Stage, branch: Branch) -> None:
 
 def main(stage: Stage) -> None:
     evaluate_pruned(stage, MAIN)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)

@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from stages.common.branch import MAIN
-from stages.common.optional import Settings, run_if_on
-from stages.common.runner import Stage, run_stage
+from iwae.pipeline.paths import MAIN
+from iwae.pipeline.stage import Settings, Stage, run_if_on
 
 
 def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
     from iwae.evaluation.estimate import Estimate
     from iwae.evaluation.gap import STEPS, inference_gap
     from iwae.evaluation.target import annealing_obstacle
-    from stages.studies import studying
+    from iwae.pipeline.analysis import studying
 
     with studying(stage, MAIN.trained, settings) as study:
-        model, examples = study.run.model, study.split("test")[: study.examples]
+        model, examples = study.run.model, study.scored("test")
         if obstacle := annealing_obstacle(model, examples):
             return {"not_run": obstacle}
         log_p = Estimate.load(MAIN.results / "ais/best.safetensors")
@@ -22,8 +21,4 @@ def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
 
 
 def main(stage: Stage) -> None:
-    run_if_on(stage, analyse)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)
+    run_if_on(stage, stage.name, analyse)

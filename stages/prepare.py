@@ -6,8 +6,8 @@ from iwae.base.errors import IwaeError
 from iwae.base.progress import log
 from iwae.data.datafile import save_data
 from iwae.data.readers.load import load_dataset
-from stages.common.branch import PREPARED
-from stages.common.runner import Stage, plan, run_stage
+from iwae.pipeline.paths import PREPARED
+from iwae.pipeline.stage import Stage, plan
 
 
 def main(stage: Stage) -> None:
@@ -17,10 +17,6 @@ def main(stage: Stage) -> None:
         raise IwaeError(
             "The data have no test split, and the pipeline scores one. Add one, or raise data.test_fraction."
         )
-    data = data.first(settings["sizes"])
+    data = data.limited_to(settings["sizes"])
     save_data(data, PREPARED)
     log.info(repr(data))
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)

@@ -3,16 +3,15 @@
 from typing import Any
 
 from iwae.base.progress import log
-from stages.common.branch import MAIN
-from stages.common.optional import Settings, run_if_on
-from stages.common.runner import Stage, run_stage
+from iwae.pipeline.paths import MAIN
+from iwae.pipeline.stage import Settings, Stage, run_if_on
 
 
 def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
     from iwae.evaluation.probe import NoClasses, linear_probe
-    from stages.common.loading import load_inputs
+    from iwae.pipeline.loading import load_run, prepared_data
 
-    run, data = load_inputs(MAIN.trained, settings.pop("device"))
+    run, data = load_run(MAIN.trained, settings.pop("device")), prepared_data()
     try:
         return linear_probe(run.model, data, **settings)
     except NoClasses as reason:
@@ -21,8 +20,4 @@ def analyse(stage: Stage, settings: Settings) -> dict[str, Any]:
 
 
 def main(stage: Stage) -> None:
-    run_if_on(stage, analyse)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)
+    run_if_on(stage, stage.name, analyse)

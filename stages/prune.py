@@ -5,10 +5,9 @@ from iwae.base.files import write_json
 from iwae.base.progress import log
 from iwae.evaluation.activity import Activity
 from iwae.models import checkpoint
-from iwae.models.run import Run
-from stages.common.branch import MAIN, Branch
-from stages.common.runner import Stage, plan, run_stage
-from stages.studies import studying
+from iwae.pipeline.analysis import studying
+from iwae.pipeline.paths import MAIN, Branch
+from iwae.pipeline.stage import Stage, plan
 
 
 def prune_model(stage: Stage, branch: Branch) -> None:
@@ -18,7 +17,7 @@ def prune_model(stage: Stage, branch: Branch) -> None:
             small = study.pruned(plan("prune")["threshold"])
             log.info(f"Pruned from {run.model.count_parameters():,} to {small.model.count_parameters():,} parameters.")
         except NotPrunable as reason:
-            small, outcome = Run(run.model, run.position, settings=run.settings), {"not_pruned": str(reason)}
+            small, outcome = run.with_model(run.model), {"not_pruned": str(reason)}
             log.warning(f"{reason} {branch.pruned} holds the whole model.")
     checkpoint.save(small, branch.pruned)
     write_json(branch.results / "pruning.json", outcome)
@@ -26,7 +25,3 @@ def prune_model(stage: Stage, branch: Branch) -> None:
 
 def main(stage: Stage) -> None:
     prune_model(stage, MAIN)
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from iwae.base.csv_files import write_table
 from iwae.base.files import read_json, write_bytes, write_text
 from iwae.base.progress import log
-from iwae.base.spreadsheets import write_table
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.estimate import Estimate
 from iwae.models.run import Run
-from iwae.report.charts import paired_bounds
+from iwae.pipeline.loading import load_run, prepared_data
+from iwae.pipeline.paths import MAIN, Branch, checkpoint_path
+from iwae.pipeline.resume_files import release_scores
+from iwae.pipeline.stage import Stage, plan
 from iwae.report.page import Findings, draw_figures, render_page
-from stages.common.branch import MAIN, Branch
-from stages.common.loading import load_inputs
-from stages.common.resume import release_scores
-from stages.common.runner import Stage, plan, run_stage
+from iwae.runs.curves import paired_bounds
 
 
 def write_report(branch: Branch, metric_names: Sequence[str], before: dict[str, Any] | None = None) -> None:
     settings = plan("report")
-    run, data = load_inputs(branch.trained)
+    run, data, last = load_run(branch.trained), prepared_data(), load_run(checkpoint_path(branch.last_stage))
     release_scores(branch.trained)
     release_scores(branch.pruned)
     stage_epochs = settings["epochs"] + settings["epochs"][-1:] * (before is not None)
@@ -34,12 +34,13 @@ def write_report(branch: Branch, metric_names: Sequence[str], before: dict[str, 
         settings=settings | {"epochs": stage_epochs},
         before=before,
         seed=settings["evaluate.seed"],
+        history=last.history,
     )
     figures = draw_figures(findings)
     for name, png in figures.items():
         write_bytes(branch.metrics / f"figures/{name}.png", png)
     write_text(branch.metrics / "report.html", render_page(findings, figures))
-    _write_history(branch.metrics / "curves/history.csv", run)
+    _write_history(branch.metrics / "curves/history.csv", last)
     log.info("\n".join(["", *closing_lines(findings), f"Report:        {branch.metrics / 'report.html'}"]))
 
 
@@ -53,6 +54,8 @@ def closing_lines(findings: Findings) -> list[str]:
     )
     return [
         f"Test NLL:      {findings.estimates['test'].describe(run.epoch).removeprefix('NLL ')}",
+        *[f"Best epoch:    {run.epoch:,} of {len(findings.history):,}, by the validation bound"]
+        * findings.is_earlier_epoch,
         f"Active units:  {counts}",
         f"Pruning:       {saving if after < before else 'nothing was removed'}",
     ]
@@ -73,9 +76,4 @@ def _active(row: dict[str, Any]) -> int:
 
 
 def main(stage: Stage) -> None:
-    names = ["pruned", "ais", "bdmc", "gap", "units_curve", "probe"]
-    write_report(MAIN, names + ["impute"] * (MAIN.metrics / "impute.json").exists())  # older projects lack that stage
-
-
-if __name__ == "__main__":
-    run_stage(__file__, main)
+    write_report(MAIN, ["pruned", "ais", "bdmc", "gap", "units_curve", "probe", "impute", "own"])

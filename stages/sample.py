@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from stages.common.optional import Settings
-from stages.common.runner import run_stage
-from stages.table_jobs import run_job
+from iwae.pipeline.stage import Settings, Stage
+from iwae.pipeline.table_jobs import run_job
 
 
 def job(jobs: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any]:
@@ -14,5 +13,5 @@ def job(jobs: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any
     return write_samples(jobs, folder / "samples.csv", settings["count"], settings["seed"], settings["given"])
 
 
-if __name__ == "__main__":
-    run_stage(__file__, lambda stage: run_job(stage, job))
+def main(stage: Stage) -> None:
+    run_job(stage, job)

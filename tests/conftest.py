@@ -1,10 +1,13 @@
+import json
 import logging
 import os
+import sys
 
 import pytest
 import torch
 
 import iwae
+from iwae.cli.main import main
 from iwae.data.readers import builtin
 from iwae.kernels.common import choice
 from tests.helpers import shared
@@ -53,17 +56,30 @@ def said():
 @pytest.fixture
 def brief_training(monkeypatch):
     """Tables train for one epoch, for tests of what is written and not of how good it is."""
-    from dataclasses import replace
+    from iwae.tables import filling
 
-    from iwae.tables import filling, training
-    from iwae.training.best import best_recipe
-
-    def recipe(*arguments):
-        whole = best_recipe(*arguments)
-        return replace(whole, stages=tuple(s._replace(epochs=int(n == 0)) for n, s in enumerate(whole.stages)))
-
-    monkeypatch.setattr(training, "best_recipe", recipe)
+    monkeypatch.setattr("iwae.runs.recipes.best_epochs", lambda total: [1] + [0] * 7)
     monkeypatch.setattr("iwae.tables.blend.STEPS", 2)
     monkeypatch.setattr("iwae.tables.oddness.REFERENCE_ROWS", 50)
     monkeypatch.setattr("iwae.tables.jobs.NEARNESS_ROWS", 50)
     monkeypatch.setattr(filling, "TYPICAL_ROWS", 100)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `iwae ...` in an empty folder. Returns the JSON or text printed or, with `fails`, the error message."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["iwae", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        assert bool(stopped.value.code) == fails, (stopped.value.code, printed.err)
+        if fails:
+            return f"{stopped.value.code}\n{printed.err}"
+        return json.loads(printed.out) if "--json" in arguments else printed.out
+
+    return run

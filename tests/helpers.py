@@ -10,6 +10,8 @@ from torch.utils.data import TensorDataset
 
 import iwae
 from iwae.models.likelihoods import Gaussian
+from iwae.runs.recipes import RECIPES
+from iwae.training import surrogate as surrogates
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -23,8 +25,45 @@ def shared(name):
     return path
 
 
+def resolve_settings(recipe, **given):
+    return RECIPES[recipe].resolve(**given)
+
+
+def surrogate(model, x, noise, settings, *arguments, **options):
+    """For each example: a value whose mean has the estimator's gradient, and the bound."""
+    valve = surrogates.Valve()
+    value, direct, bound = surrogates.surrogate(model, x, noise, settings, valve, *arguments, **options)
+    if direct.requires_grad:
+        value = value + valve.holding_latents(direct.mean(), list(model.parameters()))
+    return value, bound
+
+
 def small_mlp(data, layers=1, seed=0):
     return iwae.mlp(data, seed=seed, latent=[9, 5, 3][:layers], hidden=[[21, 17], [11], [7]][:layers])
+
+
+class Halves(nn.Module):
+    def forward(self, rows):
+        return rows.chunk(2, 1)
+
+
+class Counting(nn.Module):
+    """It changes with the number of its calls, which only Python knows."""
+
+    calls = 0
+
+    def forward(self, rows):
+        self.calls += 1
+        return rows * (1 + (self.calls > 20))
+
+
+def own_networks(data, seed=0, middle=None):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        features, middle = data.schema.features, middle or nn.Tanh()
+        return iwae.custom(
+            data, nn.Sequential(nn.Linear(features, 5), middle, nn.Linear(5, 4), Halves()), nn.Linear(2, features)
+        )
 
 
 def saved_bytes(run, folder):

@@ -1,7 +1,7 @@
 # The public API. Editors and type checkers read this file, and so does `__init__.py`. Everything else is internal.
 from .base.errors import IwaeError as IwaeError
+from .data.dataset import Data as Data
 from .data.readers.load import load_dataset as load_dataset
-from .data.splits import Data as Data
 from .evaluation.activity import unit_activity as unit_activity
 from .evaluation.annealing import ais as ais
 from .evaluation.annealing import bdmc as bdmc
@@ -19,13 +19,6 @@ from .extras.tensorboard import middle_slices as middle_slices
 from .extras.tensorboard import object_slices as object_slices
 from .extras.writers import ImageWriter as ImageWriter
 from .extras.writers import write_predictions as write_predictions
-from .harness.fit import fit as fit
-from .harness.run_folder import RunFolder as RunFolder
-from .harness.standard_hooks import Monitor as Monitor
-from .harness.standard_hooks import Print as Print
-from .harness.standard_hooks import Sample as Sample
-from .harness.standard_hooks import Save as Save
-from .harness.warm_start import warm_start as warm_start
 from .models.architectures import conv as conv
 from .models.architectures import custom as custom
 from .models.architectures import ladder as ladder
@@ -38,8 +31,15 @@ from .models.model import Model as Model
 from .models.run import Run as Run
 from .models.trace import Pick as Pick
 from .models.trace import Trace as Trace
+from .runs.fit import fit as fit
+from .runs.recipes import paper_schedule as paper_schedule
+from .runs.run_folder import RunFolder as RunFolder
+from .runs.standard_hooks import Monitor as Monitor
+from .runs.standard_hooks import Print as Print
+from .runs.standard_hooks import Sample as Sample
+from .runs.standard_hooks import Save as Save
+from .runs.warm_start import warm_start as warm_start
 from .tables.estimator import TableModel as TableModel
 from .training.hooks import Hook as Hook
-from .training.recipes import paper_schedule as paper_schedule
 
 __version__: str

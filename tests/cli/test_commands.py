@@ -36,14 +36,14 @@ def plants(command):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, iwae.cli.main; print({'torch', 'numpy', 'pydantic', 'matplotlib'} & set(sys.modules))"
+    code = "import sys, iwae.cli.main; print({'torch', 'numpy', 'pandas', 'matplotlib'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
 def test_mnist(command, trained, mnist):
     iwae.save(trained, "model.safetensors")
     metrics = command("evaluate", "model.safetensors", "--data", "mnist", "--samples", 40, "--examples", 50, "--json")
-    assert metrics == iwae.log_likelihood(trained.model, mnist.test[:50], 40).metrics() | {"epochs": 25}
+    assert metrics == iwae.log_likelihood(trained.model, mnist.test.subset(50), 40).metrics() | {"epochs": 25}
     pruned = command("prune", "model.safetensors", "--samples", 40, "--examples", 50, "--json")
     compared = command(
         "compare", "model.safetensors", "pruned.safetensors", "--samples", 40, "--examples", 50, "--json"
@@ -63,7 +63,7 @@ def test_evaluate_finds_the_training_files_test_split_and_scores_all_of_another(
         command("evaluate", "run", "--data", "new.csv", "--samples", 20, "--per-example", "scores.csv", "--json")[
             "examples"
         ]
-        == 30
+        == 30 - (data.train.rows < 30).sum()
     )
     assert pd.read_csv("scores.csv")["id"].tolist() == plants["name"][:30].tolist()
 

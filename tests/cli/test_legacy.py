@@ -11,11 +11,10 @@ from PIL import Image
 
 import iwae
 from iwae.models.run import Run
-from iwae.training.optimizers import hyperparameters, prepare_state
-from iwae.training.presets import PRESETS
-from iwae.training.recipes import resolve_settings
+from iwae.runs.recipes import PRESETS
+from iwae.training.optimizers.building import prepare_state
 from iwae.training.reference import ReferenceBackend
-from tests.helpers import FIXTURES, shared
+from tests.helpers import FIXTURES, resolve_settings, shared
 from tests.models.test_authors_numbers import Reference
 
 PICKLE = FIXTURES / "two_layers.pkl"
@@ -29,7 +28,7 @@ def test_import_gives_the_weights_and_adams_state_of_our_own_twelve_steps(comman
         resolve_settings("released", k=5),
     )
     prepare_state(ours := Run(reference.model()), settings)
-    ReferenceBackend(ours, reference, settings).advance([hyperparameters(settings, 1e-3)], 12, 1e9)
+    ReferenceBackend([ours], [reference], [settings]).advance([settings.hyperparameters(1e-3)], 12, 1e9)
     torch.testing.assert_close(imported.model.state_dict(), ours.model.float().state_dict())
     torch.testing.assert_close(
         imported.optimizer_state, {name: slot.float() for name, slot in ours.optimizer_state.items()}

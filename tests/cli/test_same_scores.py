@@ -117,9 +117,9 @@ def test_the_api_and_the_command_before_and_after_saving(command, name, seed):
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_the_pipelines_stages(command, name, monkeypatch):
+def test_the_pipelines_stages(command, name):
+    from iwae.pipeline.stage import Stage
     from stages import evaluate, export, init, prepare
-    from stages.common.runner import Stage
 
     _, whole, _, options = written(name, 0)
     Path("dvc.yaml").write_text((ROOT / "dvc.yaml").read_text())
@@ -128,13 +128,12 @@ def test_the_pipelines_stages(command, name, monkeypatch):
     Path("data/plan").mkdir(parents=True)
     for stage, plan in make_plans(params | {"diagnostics": {"export_all": True}}).items():
         Path(f"data/plan/{stage}.json").write_text(json.dumps(plan))
-    monkeypatch.setattr(Stage, "_refuse", lambda self, changed: None)
-    prepare.main(Stage("prepare", []))
-    init.main(Stage("init", []))
-    trained = Path("data/checkpoints/s0.safetensors").rename("data/checkpoints/s8.safetensors")
+    prepare.main(Stage("prepare"))
+    init.main(Stage("init"))
+    trained = Path("data/checkpoints/s0.safetensors").rename("data/checkpoints/best/s8.safetensors")
     for split in ("test", "train"):
-        evaluate.main(Stage("evaluate", [split]))
-    export.main(Stage("export", []))
+        evaluate.main(Stage("evaluate", split))
+    export.main(Stage("export"))
     exported = pd.read_csv("metrics/exports/log_likelihoods.csv")["log_likelihood"]
     np.testing.assert_allclose(exported, scores(iwae.load(trained).model, whole), rtol=1e-5)
 

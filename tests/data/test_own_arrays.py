@@ -14,6 +14,7 @@ from scipy.io import savemat
 
 from iwae.base.errors import IwaeError
 from iwae.data.readers.load import load_dataset
+from tests.helpers import FIXTURES
 
 SHARED = Path(__file__).resolve().parents[3] / "shared/data"
 COLOUR = np.random.default_rng(0).integers(0, 256, (20, 6, 5, 3), np.uint8)
@@ -242,3 +243,10 @@ def test_matlabs_text_labels(tmp_path, form):
         file.write(b"MATLAB 7.3")
     train = load_dataset(path, label_column="kind").train
     assert train.labels.tolist() == [words[row] for row in train.rows]
+
+
+@pytest.mark.parametrize(("folder", "first", "step"), [("turned", 0, 10), ("deep", 1000, 10)])
+def test_a_turned_tiff_and_a_deep_png_with_alpha_keep_their_pixels(folder, first, step):
+    data = load_dataset(FIXTURES / "images" / folder, validation_fraction=0, test_fraction=0)
+    assert data.schema.image_shape == (1, 4, 6)
+    assert data.train.values[0].tolist() == list(range(first, first + 24 * step, step))

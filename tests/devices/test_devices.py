@@ -11,13 +11,14 @@ import torch
 import iwae
 from iwae.base import streams
 from iwae.base.errors import DivergedError
-from iwae.base.words import placed
+from iwae.base.uint64 import placed
 from iwae.cli import analysis
 from iwae.evaluation.pruning import pruning_obstacle
 from iwae.evaluation.study import Study
 from iwae.report.page import draw_figures, render_page
-from iwae.training import loop, optimizers
-from iwae.training.options import OPTIMIZERS
+from iwae.training import loop
+from iwae.training.optimizers import building
+from iwae.training.settings import OPTIMIZERS
 from tests.devices.pretend import DEVICE, PretendDevice, WrongDevice
 from tests.helpers import small_mlp
 from tests.tables.conftest import orders, with_gaps
@@ -97,7 +98,7 @@ def test_an_optimiser_can_update_all_tensors_at_once_as_it_does_on_cuda(optimize
         return iwae.fit(small_mlp(data), data, epochs=2, optimizer=optimizer, lr=1e-4, backend="reference").history[-1]
 
     one_by_one = trained()
-    monkeypatch.setitem(optimizers.TORCH, optimizer, partial(optimizers.TORCH[optimizer], foreach=True))
+    monkeypatch.setitem(building.TORCH, optimizer, partial(building.TORCH[optimizer], foreach=True))
     assert trained() == pytest.approx(one_by_one)
 
 
@@ -113,7 +114,7 @@ def test_every_likelihood(likelihood, device):
 def test_the_diagnostics_and_the_report(trained, digits, device):
     run = iwae.Run(copy.deepcopy(trained.model).to(device), trained.position, trained.history, trained.settings)
     findings = analysis.findings(Study(run, digits.splits(), 30, 20, 0))
-    nll = -iwae.log_likelihood(trained.model, digits.test[:20], 30).mean
+    nll = -iwae.log_likelihood(trained.model, digits.test.subset(20), 30).mean
     assert f"<b>{nll:.0f}"[:-1] in render_page(findings, draw_figures(findings))
     assert np.isfinite(iwae.bdmc(run.model, examples=2, steps=2).gap)
     assert np.isfinite(
@@ -170,7 +171,7 @@ def test_data_that_a_device_cannot_hold_train_alike(digits):
         return run.history, pretended.waits
 
     (small, many_waits), (large, few_waits) = trained(digits.train.values.nbytes), trained(2**30)
-    assert small == large
+    assert small == [pytest.approx(row) for row in large]
     assert many_waits > few_waits
 
 

@@ -6,19 +6,19 @@ import torch
 
 import iwae
 from iwae.base.errors import DivergedError
-from iwae.training import graphs, lockstep
-from iwae.training.course import Course
+from iwae.training import graphs, reference
 from iwae.training.loop import Training, train_together
-from iwae.training.recipes import Stage
+from iwae.training.schedule import Schedule, Stage
 from iwae.training.settings import Settings
 from tests.devices.pretend import DEVICE, PretendDevice
 from tests.devices.pretend_graphs import pretend_graphs
-from tests.helpers import small_mlp
+from tests.helpers import Counting, own_networks, small_mlp
+from tests.models import own_parts
 
 
 @pytest.fixture(params=["pretended", pytest.param("real", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
-    monkeypatch.setattr(lockstep, "FEWEST_STEPS_TO_CAPTURE", 1)
+    monkeypatch.setattr(reference, "FEWEST_STEPS_TO_CAPTURE", 1)
     if request.param == "real":
         if not torch.cuda.is_available():
             pytest.skip("there is no CUDA device")
@@ -41,7 +41,7 @@ def trained(device, network=small_mlp, seeds=(0,), likelihood="bernoulli", rates
     pixels = np.random.default_rng(0).integers(0, 256, (51, 4, 4), np.uint8)
     data = iwae.load_dataset(pixels, likelihood=likelihood, validation_fraction=0, test_fraction=0)
     stages = [Stage(1, lr) for lr in rates]
-    courses = [Course(stages, Settings(batch_size=2, seed=seed, **settings).effective()) for seed in seeds]
+    courses = [Schedule(stages, Settings(batch_size=2, seed=seed, **settings).effective()) for seed in seeds]
     pack = [Training(iwae.Run(network(data, seed=c.settings.seed)), data, c, device=device) for c in courses]
     train_together(pack)
     return [member.run for member in pack]
@@ -60,10 +60,12 @@ def assert_same_runs(first, second):
         {"k": 3, "resample": 2, "rates": (1e-3, 3e-4)},
         {"seeds": (0, 1), "optimizer": "adam", "clip_spikes": 2, "likelihood": "gaussian"},
         {"k": 2, "objective": "dreg", "average": 0.9, "warmup_steps": 3, "kl_weight": [[0, 0.5], [5, 1]]},
+        {"network": own_networks, "objective": own_parts.tempered, "optimizer": own_parts.two_rates, "k": 2},
+        {"network": lambda data, seed: own_networks(data, seed, torch.nn.LayerNorm(5)), "optimizer": "sgd"},
         pytest.param(
             {
-                "network": lambda data, seed: iwae.ladder(data, latent=[1, 2], hidden=4, prior="mixture"),
-                "optimizer": "adamw",
+                "network": lambda data, seed: iwae.ladder(data, latent=[1, 2], hidden=4, prior="flow"),
+                "optimizer": "soap",
                 "likelihood": "logistic_mixture",
             },
             marks=pytest.mark.slow,
@@ -77,7 +79,13 @@ def test_replayed_steps_equal_single_ones(device, replays, settings):
     assert replays
 
 
-def test_a_users_code_is_never_captured(device, replays):
+@pytest.mark.parametrize("middle", [Counting, torch.nn.Dropout])
+def test_a_step_that_counts_or_draws_is_never_captured(device, replays, middle):
+    trained(device, lambda data, seed: own_networks(data, seed, middle()))
+    assert not replays
+
+
+def test_a_hook_of_pytorchs_is_called_in_every_step(device, replays):
     calls = []
 
     def watched(data, seed):
@@ -103,6 +111,6 @@ def test_work_that_cannot_be_captured_is_still_done_once(monkeypatch, said):
     with PretendDevice() as pretended:
         pretend_graphs(pretended, monkeypatch)
         total = torch.zeros(1, device=DEVICE)
-        add = graphs.Replayed(lambda inputs: total.add_(inputs[0].item()).clone())
-        assert [add([torch.full([1], value, device=DEVICE)]).item() for value in (1.0, 2.0, 4.0)] == [1, 3, 7]
+        add = graphs.Replayed(lambda inputs: [total.add_(inputs["x"].item()).clone()])
+        assert [add({"x": torch.full([1], value, device=DEVICE)})[0].item() for value in (1.0, 2.0, 4.0)] == [1, 3, 7]
     assert sum("could not capture" in message for message in said) == 1

@@ -110,3 +110,48 @@ def test_the_limit_of_k_hat_follows_the_samples(samples, limit):
     model, x, _ = linear_gaussian(error=-1.0, examples=200)
     estimate = iwae.log_likelihood(model, x, samples)
     assert 0 < estimate.unreliable_share == pytest.approx(float((estimate.pareto_k > limit).double().mean()))
+
+
+class Undeclared(torch.distributions.Distribution):
+    """Another distribution's draws and density, without its support."""
+
+    arg_constraints, has_rsample = {}, True
+
+    def __init__(self, inner, onto=lambda h: h):
+        self.inner, self.onto = inner, onto
+        super().__init__(inner.batch_shape[:1], (2,))
+
+    def rsample(self, shape=()):
+        return self.onto(self.inner.rsample(shape))
+
+    def log_prob(self, h):
+        return self.inner.log_prob(h).reshape(*h.shape[:-1], -1).sum(-1)
+
+
+@pytest.mark.parametrize(
+    ("posterior", "applies"),
+    [
+        (lambda a: Undeclared(torch.distributions.Laplace(a, 0.5)), True),
+        (lambda a: Undeclared(torch.distributions.Cauchy(a, 0.5)), True),
+        (
+            lambda a: Undeclared(
+                torch.distributions.Normal(a, 0.3), lambda h: torch.nn.functional.normalize(h, dim=-1)
+            ),
+            False,
+        ),
+        (lambda a: Undeclared(torch.distributions.Dirichlet(2 + a.exp(), validate_args=False)), False),
+        (lambda a: Undeclared(torch.distributions.Uniform(a, a + 1, validate_args=False)), False),
+    ],
+    ids=["laplace", "cauchy", "circle", "simplex", "box"],
+)
+def test_ais_refuses_a_latent_that_it_would_leave(digits, posterior, applies):
+    class Encoder(torch.nn.Linear):
+        def forward(self, x):
+            return posterior(super().forward(x))
+
+    model, arguments = iwae.custom(digits, Encoder(784, 2), torch.nn.Linear(2, 784)), {"steps": 2, "chains": 2}
+    if applies:
+        assert iwae.ais(model, digits.test, **arguments).per_example.isfinite().all()
+    else:
+        with pytest.raises(iwae.IwaeError, match="lies on a surface"):
+            iwae.ais(model, digits.test, **arguments)

@@ -1,7 +1,7 @@
 import pytest
 
 import iwae
-from iwae.evaluation import journal
+from iwae.evaluation import resuming as journal
 from tests.helpers import linear_gaussian
 
 

@@ -18,9 +18,8 @@ from iwae.kernels.evaluate.binding import Evaluator
 from iwae.kernels.train.binding import EpochKeys, Trainer
 from iwae.kernels.train.pacing import Pacer
 from iwae.models.run import Run
-from iwae.training.optimizers import hyperparameters, prepare_state
-from iwae.training.recipes import resolve_settings
-from tests.helpers import OBJECTIVES, same_weights, saved_bytes, small_mlp, table
+from iwae.training.optimizers.building import prepare_state
+from tests.helpers import OBJECTIVES, resolve_settings, same_weights, saved_bytes, small_mlp, table
 
 
 @pytest.fixture(params=supported_instruction_sets())
@@ -126,7 +125,7 @@ def test_same_bits_for_any_threads_and_call_length(instructions, digits, options
         trainer, bounds = Trainer(run.model, digits.train, settings.model_dump()), []
         while len(bounds) < 4:
             trainer.load(run.model, run.optimizer_state)
-            order, adam = np.arange(20 * len(bounds), 67), hyperparameters(settings, 0.1)
+            order, adam = np.arange(20 * len(bounds), 67), settings.hyperparameters(0.1)
             bounds += trainer.train(order, EpochKeys(1, 2, 3), len(bounds), adam, threads, seconds)
             trainer.store(run.model, run.optimizer_state)
         return run.model, bounds

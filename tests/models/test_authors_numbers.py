@@ -10,11 +10,9 @@ from iwae.data.schema import Schema
 from iwae.models.architectures import assemble
 from iwae.models.run import Run
 from iwae.training.feeds import Feed
-from iwae.training.optimizers import hyperparameters, prepare_state
-from iwae.training.recipes import resolve_settings
+from iwae.training.optimizers.building import prepare_state
 from iwae.training.reference import ReferenceBackend
-from iwae.training.surrogate import surrogate
-from tests.helpers import FIXTURES
+from tests.helpers import FIXTURES, resolve_settings, surrogate
 
 
 def their_name(ours):
@@ -42,9 +40,10 @@ class Reference(Feed):
         model.load_state_dict(self.weights(prefix, model))
         return model
 
-    def batches(self, epoch, start, k):
+    def batches(self, epoch, start, settings):
         for step in range(12):
-            yield Batch(self["x"][step], np.arange(7), noise=[self[f"noise{i + 1}"][step] for i in range(self.layers)])
+            noise = {f"noise{layer}": self[f"noise{layer + 1}"][step] for layer in range(self.layers)}
+            yield Batch(self["x"][step], np.arange(7), draws=noise)
 
 
 @pytest.fixture(params=["one_layer", "two_layers"])
@@ -58,15 +57,18 @@ def assert_equal(ours, theirs):
 
 def test_log_weights(reference):
     batch = next(reference.batches(0, 0, 5))
-    assert_equal(reference.model().log_weights(batch.x, 5, batch.noise), reference["log_weights"])
-    assert_equal(reference.model("iwae/trained").log_weights(batch.x, 5, batch.noise), reference["log_weights_trained"])
+    assert_equal(reference.model().log_weights(batch.x, 5, list(batch.draws.values())), reference["log_weights"])
+    assert_equal(
+        reference.model("iwae/trained").log_weights(batch.x, 5, list(batch.draws.values())),
+        reference["log_weights_trained"],
+    )
 
 
 @pytest.mark.parametrize("objective", ["vae", "iwae"])
 def test_bound_and_every_gradient(reference, objective):
     model, batch = reference.model(), next(reference.batches(0, 0, 5))
     settings = resolve_settings("released", k=5, objective=objective)
-    value, bound = surrogate(model, batch.x, lambda layer, _: batch.noise[layer], settings)
+    value, bound = surrogate(model, batch.x, lambda layer, _: batch.draws[f"noise{layer}"], settings)
     value.sum().backward()
     assert_equal(bound, reference["bound"])
     assert_equal(
@@ -78,7 +80,7 @@ def test_bound_and_every_gradient(reference, objective):
 def test_twelve_steps(reference, objective):
     run, settings = Run(reference.model()), resolve_settings("released", k=5, objective=objective)
     prepare_state(run, settings)
-    ReferenceBackend(run, reference, settings).advance([hyperparameters(settings, 1e-3)], steps=12, seconds=1e9)
+    ReferenceBackend([run], [reference], [settings]).advance([settings.hyperparameters(1e-3)], steps=12, seconds=1e9)
     assert run.step == 12
     assert_equal(dict(run.model.state_dict()), reference.weights(f"{objective}/trained", run.model))
 

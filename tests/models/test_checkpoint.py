@@ -1,6 +1,9 @@
 import errno
 import json
+import lzma
 import os
+import pickle
+import re
 
 import pandas as pd
 import pytest
@@ -29,8 +32,10 @@ def test_any_truncation_or_flipped_bit_is_noticed(trained, tmp_path, seed):
     at = int(torch.randint(len(content) if seed % 4 < 2 else 4000, (), generator=torch.Generator().manual_seed(seed)))
     content[at] ^= 1
     path.write_bytes(content[:at] if seed % 2 else content)
-    with pytest.raises(iwae.IwaeError, match=r"bad\.safetensors.*(corrupt|did not write)"):
-        iwae.load(path)
+    try:  # the last digit of a long number may change without changing the number
+        assert saved_bytes(iwae.load(path), tmp_path) == saved_bytes(trained, tmp_path)
+    except iwae.IwaeError as error:
+        assert re.search(r"bad\.safetensors.*(corrupt|did not write)", str(error))
 
 
 def test_a_newer_format_is_refused(trained, tmp_path, monkeypatch):
@@ -121,3 +126,11 @@ def test_a_checkpoint_of_format_3_opens():
     assert iwae.log_likelihood(jobs.model, row, 10).mean == pytest.approx(expected["bound"], rel=1e-4)
     table = jobs.read(pd.DataFrame({"size": [None], "kind": ["b"], "day": ["2024-02-01"], "gift": ["x"]}))
     assert list(map(float, jobs.filled(table)[0].cells)) == pytest.approx(expected["filled"], abs=0.011)
+
+
+def test_an_estimator_that_the_last_release_pickled_scores_as_it_did_and_forgets_its_rows():
+    old = pickle.loads(lzma.decompress((FIXTURES / "format2/estimator.pkl.xz").read_bytes()))
+    frame = pd.read_csv(FIXTURES / "format2/shop.csv")
+    assert old.score_samples(frame.head(3)).tolist() == pytest.approx([-2.0391, -1.2384, -0.1557], abs=1e-3)
+    assert old.transform(frame)["region"].notna().all() and len(old.sample(5)) == 5
+    assert "rows" in old.run_.table_state and "rows" not in pickle.loads(pickle.dumps(old)).run_.table_state

@@ -6,7 +6,7 @@ from scipy import stats
 
 import iwae
 from iwae.data.schema import Schema
-from iwae.models.observations import LIKELIHOODS
+from iwae.models.likelihood_registry import LIKELIHOODS
 from tests.helpers import small_mlp, table
 
 GRIDS = {"bernoulli": range(2), "discretised": range(256), "negative_binomial": range(3000), "categorical": range(4)}

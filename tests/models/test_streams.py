@@ -51,3 +51,17 @@ def test_pixels_are_drawn_with_their_intensity(mnist):
     draws = mnist.test.draw(3, np.arange(4000), torch.zeros(4000, dtype=torch.long))
     assert set(draws.unique().tolist()) == {0, 1}
     assert ((draws.double().mean(0) - image).abs() <= 4.5 * (image * (1 - image) / 4000).sqrt()).all()
+
+
+def test_every_accelerator_is_seeded_and_restored_and_cudnn_is_deterministic(monkeypatch):
+    generator = torch.Generator().manual_seed(5)
+    stand_ins = {"is_available": lambda: True, "device_count": lambda: 1, "manual_seed": generator.manual_seed}
+    stand_ins |= {
+        "get_rng_state": lambda _: generator.get_state(),
+        "set_rng_state": lambda s, _: generator.set_state(s),
+    }
+    for name, function in stand_ins.items():
+        monkeypatch.setattr(torch.mps, name, function)
+    with streams.borrowed_globals(7):
+        assert generator.initial_seed() == 7 and torch.backends.cudnn.deterministic
+    assert generator.initial_seed() == 5 and not torch.backends.cudnn.deterministic

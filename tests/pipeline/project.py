@@ -75,7 +75,7 @@ class Project:
             section[name] = value
         yaml.dump(values, self.path / "params.yaml")
 
-    def append(self, name, text="# edited\n"):
+    def append(self, name, text="EDITED = True\n"):
         with (self.path / name).open("a") as file:
             file.write(text)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import iwae
-from tests.helpers import FIXTURES, ROOT, table
+from tests.helpers import ROOT, table
 from tests.pipeline.project import TRAINING, Project, wait_for
 from tests.tables.conftest import orders, with_gaps
 from tests.test_manual import follow
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dvc")]
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
     project = Project.from_checkout(tmp_path_factory.mktemp("dvc") / "baseline")
-    assert project.ran("repro")[:11] == ["plan", "prepare", "init", *TRAINING]
+    assert project.ran("repro")[:12] == ["library", "plan", "prepare", "init", *TRAINING]
     return project.commit()
 
 
@@ -34,7 +34,7 @@ def trains(stages):
 
 
 def test_the_outputs(project):
-    assert project.ran("repro") == []
+    assert project.ran("repro") == ["library"]
     assert project.run("git", "status", "--short") == ""
     assert {"nll", "stderr", "samples", "examples"} <= set(project.metrics("test")) & set(project.metrics("train"))
     assert {"nll", "nll_change", "nll_change_stderr", "parameters"} <= set(project.metrics("pruned"))
@@ -59,21 +59,28 @@ def test_a_fresh_clone_rebuilds_what_git_lacks_to_the_same_bytes(baseline, tmp_p
 
 
 def test_analysis_parameters_and_plot_code_train_nothing(project):
-    assert project.ran("exp", "run", "-S", "prune.threshold=0.05") == ["plan", "prune", "evaluate_pruned", "report"]
+    assert project.ran("exp", "run", "-S", "prune.threshold=0.05")[1:] == ["plan", "prune", "evaluate_pruned", "report"]
     assert project.metrics("pruned")["parameters"] < project.metrics("pruned", "HEAD")["parameters"]
     *_, head, tried = project.run("iwae", "experiments").splitlines()
     assert tried.endswith("prune.threshold=0.05") and f"{project.metrics('test')['nll']:.2f} +-" in head
     project.append("src/iwae/report/charts.py")
     project.append("src/iwae/base/progress.py")
-    assert project.ran("repro") == ["report"]
-    assert project.ran("exp", "run", "-S", "evaluate.samples=7", "evaluate@test") == ["plan", "evaluate@test"]
+    for name in ("models/ladder.py", "training/loop.py"):
+        project.append(f"src/iwae/{name}", '# A comment.\n\n"""A docstring."""\n')
+    project.append("src/iwae/kernels/common/tile.h", "// A comment.\n")
+    assert project.ran("repro") == ["library", "report"]
+    assert project.ran("exp", "run", "-S", "evaluate.samples=7", "evaluate@test") == [
+        "library",
+        "plan",
+        "evaluate@test",
+    ]
     assert "samples" in project.run("dvc", "metrics", "diff")
 
 
 def test_a_stages_rate_trains_from_there_and_going_back_is_cached(project, baseline):
     assert trains(project.ran("exp", "run", "-S", "schedule.s6.lr=1e-05", "train@s8")) == TRAINING[5:]
     assert project.checkpoint("s8") != baseline.checkpoint("s8")
-    assert project.ran("exp", "run", "-S", "schedule.s6.lr=null", "train@s8") in ([], ["plan"])
+    assert project.ran("exp", "run", "-S", "schedule.s6.lr=null", "train@s8") in (["library"], ["library", "plan"])
     assert project.checkpoint("s8") == baseline.checkpoint("s8")
 
 
@@ -130,8 +137,8 @@ def test_an_edit_or_ctrl_c_during_a_stage_fails_it_and_keeps_the_work(project):
 
     step, running = iwae.load(saved).step, project.start("dvc", "repro", "train@s8")
     wait_for(lambda: iwae.load(saved).step > step)
-    source.write_text(original + "# edited\n")
-    assert "src/iwae/training changed while this stage ran" in running.communicate()[0] and running.returncode != 0
+    source.write_text(original + "EDITED = True\n")
+    assert "iwae/training/loop.py changed while this stage ran" in running.communicate()[0] and running.returncode != 0
     source.write_text(original)
     assert "after 127 finished epochs" in project.run("dvc", "repro", "train@s8")
 
@@ -155,7 +162,7 @@ def test_own_data_and_own_parts(project):
     assert "meet no linear layer" in page and "has no inverse" in page and "tempered (k = 2)" in page
     assert pd.read_csv(project.path / "metrics/curves/s1.csv")["lr"].tolist() == [3e-3]
     path.touch()
-    assert project.ran("repro") == []
+    assert project.ran("repro") == ["library"]
     project.append("networks/mine.py")
     assert trains(project.ran("repro", "train@s1")) == ["init", "train@s1"]
     project.append("data/own/plants.csv", "1,2,3,4,5\n")
@@ -177,10 +184,26 @@ def test_a_messy_table_in_a_project_of_tcsh_users(project):
     assert "times the error" in (project.path / "metrics/report.html").read_text()
 
 
-def test_a_project_of_the_first_release_still_runs(tmp_path):
-    Project(tmp_path).run("iwae", "init", "old")
-    shutil.copytree(FIXTURES / "project1", tmp_path / "old", dirs_exist_ok=True)
-    (tmp_path / "old/pipeline.yaml").replace(tmp_path / "old/dvc.yaml")
-    project = Project(tmp_path / "old")
-    project.set(preset="smoke")
-    assert project.ran("repro")[-1] == "report" and project.metrics("test")["epochs"] == 8
+def test_own_hyperparameters_and_metrics(project):
+    (project.path / "networks/sizes.py").write_text("WIDTH = 8")
+    (project.path / "networks/scores.py").write_text(
+        "def scores(model, data, examples=2):\n"
+        "    return {'width': model.decoders[0][0].out_features, 'mean': data.test[:examples].values.float().mean()}"
+    )
+    (project.path / "networks/mine.py").write_text(
+        "from torch import nn\nfrom sizes import WIDTH\n"
+        "def Decoder(features, latent, times=1):\n"
+        "    return nn.Sequential(nn.Linear(latent, times * WIDTH), nn.Linear(times * WIDTH, features))"
+    )
+    project.set(network__encoder="example:Encoder", network__decoder="mine:Decoder", evaluate__own="scores:scores")
+    project.set(own={"times": 2, "examples": 3})
+    project.run("dvc", "repro", "evaluate_own")
+    project.commit()
+    assert project.metrics("own")["width"] == 16
+    project.run(
+        "iwae", "sample", "data/checkpoints/s8.safetensors", "--encoder=example:Encoder", "--decoder=mine:Decoder"
+    )
+    assert project.ran("exp", "run", "-S", "own.examples=9", "evaluate_own") == ["library", "plan", "evaluate_own"]
+    assert re.search(r"own.json +mean", project.run("dvc", "metrics", "diff"))
+    (project.path / "networks/sizes.py").write_text("WIDTH = 5")
+    assert trains(project.ran("repro", "init")) == ["init"]

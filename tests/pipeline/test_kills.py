@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import pytest
 
+from iwae.base.files import read_yaml
 from iwae.pipeline.lock import recover
-from stages.common.inputs import read_yaml
 from tests.pipeline.project import Project, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kills")]  # a group starts before single tests do
@@ -54,12 +54,14 @@ def test_a_kill_while_dvc_writes_its_run_cache_costs_only_that_stage(tmp_path):
     project = Project.from_checkout(tmp_path / "project")
     project.run("dvc", "repro", "train@s1")
     before, entries = project.checkpoint("s1"), list(project.path.glob(".dvc/cache/runs/*/*/*"))
-    init, train = (next(path for path in entries if f"stages.{name}" in path.read_text()) for name in ("init", "train"))
+    init, train = (
+        next(path for path in entries if f"iwae.pipeline {name}" in path.read_text()) for name in ("init", "train")
+    )
     for path in (init, train, project.path / "dvc.lock"):
         path.unlink()
     train.with_name(".partial.tmp").touch()
     assert project.run("python", "-m", "iwae.pipeline.lock").count("was unfinished") == 2
-    assert project.ran("repro", "train@s1") == ["init", "train@s1"]
+    assert project.ran("repro", "train@s1") == ["library", "init", "train@s1"]
     assert project.checkpoint("s1") == before
 
 

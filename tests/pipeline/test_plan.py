@@ -5,9 +5,10 @@ import sys
 import pytest
 
 import iwae
+from iwae.base.files import read_yaml
 from iwae.pipeline.parameters import Parameters
 from iwae.pipeline.plan import make_plans
-from stages.common.inputs import read_yaml
+from iwae.training.settings import SETTING_NAMES
 from tests.helpers import OBJECTIVES, ROOT
 
 DEFAULTS = read_yaml(ROOT / "params.yaml")
@@ -33,7 +34,7 @@ def plans(**changes):
 
 def test_params_yaml_lists_every_key_with_its_default():
     assert plans() == make_plans({})
-    assert set(DEFAULTS) == set(Parameters.model_fields)
+    assert set(DEFAULTS) == {*Parameters.model_fields, *SETTING_NAMES}
     assert all(
         set(DEFAULTS[name]) == set(value)
         for name, value in Parameters().model_dump().items()
@@ -109,8 +110,13 @@ def test_the_fast_recipe_grows_to_the_users_k_and_shares_its_early_stages():
         ({"data__path": "absent.csv"}, "absolute path"),
         ({"data__id_column": "id"}, "id_column cannot apply to mnist"),
         ({"network__encoder": "example:Encoder"}, "both network.encoder and network.decoder"),
-        ({"network__encoder": "absent:E", "network__decoder": "absent:D"}, "Put absent.py in networks"),
-        ({"network__encoder": "tests.helpers:E", "network__decoder": "example:Decoder"}, "outside network.code"),
+        ({"network__encoder": "absent:E", "network__decoder": "absent:D"}, "Cannot import absent:E"),
+        ({"sead": 1}, "Did you mean seed"),
+        ({"own": {"df": 5}}, "own.df has no effect"),
+        ({"own": {"latent": 5}}, "own.latent has the name of an argument"),
+        ({"table__draws": 3}, "table.draws has no effect"),
+        ({"diagnostics__steps": 3}, "diagnostics.steps has no effect"),
+        ({"lr": 0.1, "schedule": {name: {"lr": 0.2} for name in sorted(TRAINING)}}, "lr has no effect"),
     ],
     ids=str,
 )

@@ -1,4 +1,4 @@
-from stages.common.resume import release_scores, scores_file
+from iwae.pipeline.resume_files import release_scores, scores_file
 
 
 def test_a_report_releases_only_the_scores_of_its_own_model(tmp_path, monkeypatch):

@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 
 import iwae
-from iwae.pipeline.sweeps.grid import as_override, make_cells, parse_axes
-from iwae.training.presets import PRESETS
+from iwae.pipeline.sweeps.grid import as_override, make_cells, parse_axes, with_overrides
+from iwae.runs.recipes import PRESETS
 from tests.helpers import ROOT
 from tests.pipeline.project import Project, wait_for
 from tests.pipeline.slurm import running_slurm
@@ -34,6 +34,16 @@ def test_axes():
         parse_axes(["k"])
 
 
+def test_an_override_means_what_it_means_to_dvc():
+    params = (ROOT / "params.yaml").read_text().replace("data/builtin.txt", "table.csv")
+    axes = parse_axes(["data={split_seed: 1},{split_seed: 2}", "evaluate={samples:7}", "+own.df=5"])
+    values = with_overrides(params, {name: own[-1] for name, own in axes.items()})
+    assert (values["data"]["path"], values["data"]["split_seed"]) == ("table.csv", 2)
+    assert (values["evaluate"]["samples"], values["evaluate"]["seed"], values["own"]) == (7, 0, {"df": 5})
+    with pytest.raises(iwae.IwaeError, match="Could not override 'kk'"):
+        with_overrides(params, {"kk": 1})
+
+
 def logs(project):
     return "".join(path.read_text() for path in project.path.glob(".iwae/sweeps/logs/*.log"))
 
@@ -44,25 +54,27 @@ def experiments(project):
 
 @pytest.mark.slow
 def test_a_local_sweep_shares_work_survives_failures_and_repeats_nothing(tmp_path):
-    project = Project.from_checkout(tmp_path / "project", backend="reference")
+    project = Project.from_checkout(tmp_path / "project", backend="reference", evaluate__own="example:metrics")
     command = ("iwae", "sweep", "-Sobjective=vae,iwae,iwea", "-Sprune.threshold=0.01,99", "-Sseed=0,1")
     output = project.run(*command, "--pack=2", fails=True)
     assert "4 of 12 cells to run" in output and "6 cell(s) failed" in output
     log = re.search(r"objective=vae prune.threshold=99 seed=1: (\S+)", output)[1]
     assert "would remove every unit" in project.run("cat", log)
-    assert [logs(project).count(f"Running stage '{stage}'") for stage in ("prepare", "train@s8")] == [1, 2]
+    assert [logs(project).count(f"Running stage '{stage}'") for stage in ("prepare", "train@s8")] == [1, 0]
 
     assert "s8: 2 run(s) in one model" in logs(project)
-    assert logs(project).count("after 8 finished epochs") == 2  # train@s8 found its work done
+    assert {path.suffix for path in project.resume_files()} <= {".scores"}
 
     nlls = [project.metrics("test", commit)["nll"] for commit in experiments(project)]
-    data, smoke = iwae.load_dataset("mnist").first(PRESETS["smoke"].sizes), PRESETS["smoke"]
+    data, smoke = iwae.load_dataset("mnist").limited_to(PRESETS["smoke"].sizes), PRESETS["smoke"]
     schedule = [stage._replace(epochs=1) for stage in iwae.paper_schedule()]
     alone = [iwae.fit(iwae.mlp(data, seed=seed), data, schedule=schedule, seed=seed).model for seed in (0, 1)]
     assert nlls == pytest.approx([-iwae.log_likelihood(m, data.test, smoke.samples).mean for m in alone], abs=0.01)
     row = next(csv.DictReader((project.path / "sweeps/sweep.csv").read_text().splitlines()))
     figures = [float(row[name]) for name in ("nll", "nll_std", "seeds", "published_nll")]
     assert figures == pytest.approx([statistics.mean(nlls), statistics.stdev(nlls), 2, 86.76], abs=1e-3)
+    errors = [project.metrics("own", commit)["tail_nll"] for commit in experiments(project)]
+    assert float(row["own_tail_nll"]) == pytest.approx(statistics.mean(errors)) and "| tail_nll |" in output
     assert r"$\pm$" in (project.path / "sweeps/sweep.tex").read_text()
     assert project.run("dvc", "exp", "show", "--csv").count("objectivevae") == 2
     assert "0 of 2 cells to run" in project.run("iwae", "sweep", "-Sseed=0,1")
@@ -71,12 +83,11 @@ def test_a_local_sweep_shares_work_survives_failures_and_repeats_nothing(tmp_pat
 @pytest.mark.slow
 def test_a_pack_goes_on_without_a_run_that_diverges(tmp_path):
     sound = Project.from_checkout(tmp_path / "sound", backend="reference")
-    for stage in ("plan", "prepare", "init"):
-        sound.run("python", "-m", f"stages.{stage}")
+    sound.run("dvc", "repro", "init")
     wild = sound.copy(tmp_path / "wild")
     wild.set(lr=1000)
-    wild.run("python", "-m", "stages.plan")
-    output = sound.run("python", "-m", "stages.pack", ".", "../wild")
+    wild.run("dvc", "repro", "init")
+    output = sound.run("python", "-m", "iwae.pipeline.sweeps.pack_training", ".", "../wild")
     assert "s1: 2 run(s) in one model" in output and "s2: 1 run(s) in one model" in output
     assert iwae.load(sound.path / "data/checkpoints/s8.safetensors").epoch == 8
     assert not (wild.path / "data/checkpoints/s1.safetensors").exists()

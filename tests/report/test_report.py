@@ -12,13 +12,13 @@ from iwae.cli import analysis
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.study import Study
 from iwae.models.run import Position, Run
-from iwae.report import charts, codes, exports
+from iwae.report import codes, exports
 from iwae.report.page import draw_figures, render_page
 from iwae.report.pictures import reconstruct
 from iwae.report.published import published_result
-from iwae.training.recipes import resolve_settings
-from iwae.training.verdict import why_overfitted, why_unfinished
-from tests.helpers import small_mlp, table
+from iwae.runs.curves import curves
+from iwae.training.diagnosis import why_overfitted, why_unfinished
+from tests.helpers import resolve_settings, small_mlp, table
 
 MARKUP = "<b>$x^$ & y</b>"
 FULL_TEST = {"samples": 5000, "examples": 10_000, "data": "mnist"}
@@ -51,7 +51,7 @@ def test_a_table_gets_no_image_grid_and_its_text_stays_text():
 @pytest.mark.parametrize(("stage_epochs", "names"), [([10, 20], ["s1", "s2"]), ([0, 5], []), ([], [])])
 def test_a_curve_shows_every_epoch_and_only_stages_that_account_for_them(stage_epochs, names):
     history = [{"epoch": epoch, "train_nll": 100 / epoch} for epoch in range(1, 31)]
-    axes = charts.curves(history, {"train_nll": "training"}, "NLL", stage_epochs)
+    axes = curves(history, {"train_nll": "training"}, "NLL", stage_epochs)
     first, last = axes.get_xlim()
     assert first < 1 and last > 30
     assert [text.get_text() for text in axes.texts] == names

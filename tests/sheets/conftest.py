@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.conftest import command  # noqa: F401
 from tests.helpers import FIXTURES
 
 TABLES = FIXTURES / "tables"
@@ -15,7 +14,7 @@ def rows_of(path, encoding="utf-8", separator=","):
 
 
 @pytest.fixture
-def impute(command, brief_training):  # noqa: F811
+def impute(command, brief_training):
     """Fills a file into `out` of the same format. Returns (row, column, old, new) of each change."""
 
     def run(source, *options, out=None, encoding="utf-8"):

@@ -186,3 +186,9 @@ def test_a_spreadsheets_error_is_no_class():
     rooms = ["#DIV/0!" if n % 8 == 0 else str(n % 4) for n in range(40)]
     data = iwae.load_dataset(pd.DataFrame({"rooms": rooms, "x": range(40)}), likelihood="mixed")
     assert data.schema.table[0].levels == ("0", "1", "2", "3")
+
+
+def test_a_row_of_units_that_holds_only_dashes_is_no_example(impute):
+    header, *rows = (TABLES / "parcels.csv").read_text().splitlines()
+    Path("units.csv").write_text("\n".join([header, "-,,-", *rows]))
+    assert min(row for row, *_ in impute("units.csv")) > 2

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import iwae
-from tests.cli.conftest import command  # noqa: F401
 
 
 def orders(rows=400, seed=0):

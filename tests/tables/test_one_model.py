@@ -87,17 +87,11 @@ def test_a_file_that_changes_during_training_does_not_reach_the_output(command, 
 
 @pytest.mark.parametrize("title", ["Training", "Finishing"])
 def test_a_stopped_command_resumes_and_gives_the_same_file(command, monkeypatch, said, title):
-    recipe = iwae.tables.training.best_recipe
-
-    def longer(*arguments):
-        brief = recipe(*arguments)
-        return type(brief)(**vars(brief) | {"stages": tuple(stage._replace(epochs=1) for stage in brief.stages)})
-
     def stop(hook, run):
         if hook.title == title:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("iwae.tables.training.best_recipe", longer)
+    monkeypatch.setattr("iwae.runs.recipes.best_epochs", lambda total: [1] * 8)
     command("impute", NUMERIC, "--out", "whole.csv", "--save-model", "whole.safetensors")
     with monkeypatch.context() as patch:
         patch.setattr(ShowProgress, "after_epoch", stop)

@@ -59,15 +59,6 @@ def test_a_pickled_estimator(dtype):
         pd.testing.assert_frame_equal(first, second)
 
 
-def test_an_estimator_that_the_last_release_pickled_works_and_forgets_its_cells():
-    model = iwae.TableModel().fit(frame := pd.read_csv(PATIENTS))
-    state = {name: value for name, value in vars(model).items() if name not in ("_types", "columns")}
-    old = iwae.TableModel.__new__(iwae.TableModel)
-    old.__setstate__(state | {"_examples": dict(frame.items())})
-    pd.testing.assert_frame_equal(old.sample(5), model.sample(5))
-    assert_holds_no_rows(pickle.dumps(old), frame)
-
-
 @pytest.mark.parametrize("visits", [1, 4])
 def test_samples_hold_no_identifier_and_a_birth_date_only_by_chance(command, visits):
     frame = pd.concat([pd.read_csv(VISITS)] * visits).rename(columns={"birth_date": "since" if visits > 1 else "dob"})

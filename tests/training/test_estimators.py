@@ -10,9 +10,7 @@ from torch.distributions import Normal
 import iwae
 from iwae.models.likelihoods import Gaussian
 from iwae.objectives import coefficients, resample
-from iwae.training.recipes import resolve_settings
-from iwae.training.surrogate import surrogate
-from tests.helpers import OBJECTIVES, linear_gaussian, small_mlp
+from tests.helpers import OBJECTIVES, linear_gaussian, resolve_settings, small_mlp, surrogate
 
 
 def scalar_model(layers, error=0.6):

@@ -9,9 +9,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import iwae
 from iwae.training.feeds import Loading, make_feed
-from iwae.training.recipes import resolve_settings
-from iwae.training.surrogate import surrogate
-from tests.helpers import same_weights, saved_bytes, small_mlp
+from tests.helpers import resolve_settings, same_weights, saved_bytes, small_mlp, surrogate
 from tests.training.recurrent import Sequences, recurrent_model
 
 
@@ -113,9 +111,11 @@ def test_optimisers_match_a_plain_loop_and_leave_frozen_parameters(digits, optio
         model.encoders[0].hidden[0].requires_grad_(False)
     iwae.fit(ours, digits, k=2, epochs=1, weight_decay=0.1, **options)
     optimizer = kind(theirs.parameters(), lr=1e-3, weight_decay=0.1, **arguments)
-    for batch in make_feed(digits.train, theirs, settings, Loading()).batches(0, 0, settings.k):
+    for batch in make_feed(digits.train, theirs, settings, Loading()).batches(0, 0, settings):
         optimizer.zero_grad()
-        (-surrogate(theirs, batch.x.double(), lambda layer, _, b=batch: b.noise[layer], settings)[0].mean()).backward()
+        (
+            -surrogate(theirs, batch.x.double(), lambda layer, _, b=batch: b.draws[f"noise{layer}"], settings)[0].mean()
+        ).backward()
         optimizer.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-9)
     assert ours.like.float().equal(small_mlp(digits).like)

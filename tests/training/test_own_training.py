@@ -9,9 +9,7 @@ from torch import nn
 import iwae
 from iwae.models.baseline import independent_nll
 from iwae.training.feeds import Loading, make_feed
-from iwae.training.recipes import resolve_settings
-from iwae.training.surrogate import surrogate
-from tests.helpers import same_weights, saved_bytes, small_mlp, table
+from tests.helpers import resolve_settings, same_weights, saved_bytes, small_mlp, surrogate, table
 from tests.models import own_parts as own
 from tests.training.test_estimators import bound, flat, gradients, scalar_model, standard_errors_off
 from tests.training.test_loop import StopAt
@@ -98,9 +96,9 @@ def test_optimisers_and_clipping_match_a_plain_loop(rows, optimizer, plain):
     ours, theirs, settings = small_mlp(rows).double(), small_mlp(rows).double(), resolve_settings("released")
     iwae.fit(ours, rows, epochs=1, optimizer=optimizer, clip_norm=0.5)
     stepper = plain(list(theirs.parameters()))
-    for batch in make_feed(rows.train, theirs, settings, Loading()).batches(0, 0, 1):
+    for batch in make_feed(rows.train, theirs, settings, Loading()).batches(0, 0, settings):
         stepper.zero_grad()
-        (-theirs.log_weights(batch.x, 1, batch.noise).mean()).backward()
+        (-theirs.log_weights(batch.x, 1, [batch.draws["noise0"]]).mean()).backward()
         nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         stepper.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-8)
@@ -208,4 +206,32 @@ def test_black_drawings_on_white_train_well(mnist, said, form):
     row = iwae.fit(model := iwae.mlp(data, latent=10, hidden=[64]), data, epochs=22).history[-1]
     assert (
         row["active_units_1"] >= 5 and row["validation_nll"] < independent_nll(model, data.train, data.validation) - 30
+    )
+
+
+class Levelled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.level = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, trace):
+        return -trace.log_weights.mean() + (self.level - 1) ** 2
+
+
+@pytest.mark.parametrize(
+    "options", [{"optimizer": "adam"}, {"optimizer": "soap", "average": 0.9}, {"optimizer": torch.optim.AdamW}], ids=str
+)
+def test_an_objectives_own_parameters_are_trained_saved_and_resumed(digits, tmp_path, options):
+    options |= {"lr": 0.02, "batch_size": 10}
+    whole = iwae.fit(small_mlp(digits), digits, epochs=4, objective=(first := Levelled()), **options)
+    assert 0.5 < first.level.item() < 1.5
+    iwae.save(iwae.fit(small_mlp(digits), digits, epochs=2, objective=Levelled(), **options), tmp_path / "half")
+    resumed = iwae.fit(iwae.load(tmp_path / "half"), digits, epochs=2, objective=(second := Levelled()), **options)
+    assert second.level.equal(first.level) and resumed.model.like.equal(whole.model.like)
+
+
+def test_a_very_short_run_with_averaged_weights_has_learned(digits):
+    few = iwae.Data(digits.train[:20])
+    assert not iwae.fit(small_mlp(few), few, epochs=3, average=0.99, optimizer="adam").model.like.equal(
+        small_mlp(few).like
     )

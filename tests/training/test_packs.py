@@ -2,20 +2,21 @@
 
 import pytest
 import torch
+from torch import nn
 
 import iwae
 from iwae.training import loop
-from iwae.training.course import Course
 from iwae.training.loop import Training, train_together
-from iwae.training.recipes import Stage
 from iwae.training.resuming import Resume
+from iwae.training.schedule import Schedule, Stage
 from iwae.training.settings import Settings
-from tests.helpers import saved_bytes, small_mlp, table
+from tests.helpers import Counting, own_networks, saved_bytes, small_mlp, table
+from tests.models import own_parts
 
 
 def training(data, network=small_mlp, seed=0, lr=1e-3, epochs=2, dtype=torch.float64, **settings):
     run = iwae.Run(network(data, seed=seed).to(dtype))
-    return Training(run, data, Course([Stage(epochs, lr)], Settings(seed=seed, **settings).effective()), "reference")
+    return Training(run, data, Schedule([Stage(epochs, lr)], Settings(seed=seed, **settings).effective()), "reference")
 
 
 def two_layers(data, seed):
@@ -24,6 +25,10 @@ def two_layers(data, seed):
 
 def resnet(data, seed, **options):
     return iwae.resnet(data, latent=3, hidden=[8], seed=seed, **options)
+
+
+def ladder(data, seed):
+    return iwae.ladder(data, seed, latent=[1, 2], hidden=4, prior="flow")
 
 
 @pytest.fixture
@@ -53,6 +58,10 @@ def assert_same_runs(ours, theirs):
             {"network": resnet, "average": 0.9, "warmup_steps": 5, "hide_cells": 0.3},
             [{}, {"seed": 1, "weight_decay": 0.1}],
         ),
+        ({"network": lambda data, seed: resnet(data, seed, prior="mixture"), "free_bits": 0.1}, [{}, {"seed": 1}]),
+        ({"network": lambda data, seed: resnet(data, seed, prior="vamp", posterior="flow"), "k": 2}, [{}, {"seed": 1}]),
+        ({"network": ladder, "optimizer": "adam", "objective": "stl", "batch_size": 100}, [{}, {"seed": 1}]),
+        ({"network": own_networks, "objective": own_parts.tempered, "k": 2}, [{}, {"seed": 1}]),
     ],
 )
 def test_a_pack_gives_the_runs_that_its_members_give_alone(digits, pack_sizes, common, cells):
@@ -80,9 +89,9 @@ def test_a_table_with_gaps_is_packed(pack_sizes):
         ({}, {"network": two_layers}),
         ({}, {"optimizer": "adam"}),
         ({"k": 2}, {"objective": "dreg"}),
-        ({"free_bits": 0.1}, {"seed": 1}),
-        ({"network": lambda data, seed: resnet(data, seed, prior="mixture")}, {"seed": 1}),
-        ({"network": lambda data, seed: iwae.conv(data, latent=2, seed=seed)}, {"seed": 1}),
+        ({"network": lambda data, seed: own_networks(data, seed, nn.Dropout(0.1))}, {"seed": 1}),
+        ({"network": lambda data, seed: own_networks(data, seed, nn.BatchNorm1d(5))}, {"seed": 1}),
+        ({"network": lambda data, seed: own_networks(data, seed, Counting())}, {"seed": 1}),
     ],
 )
 def test_runs_that_would_mix_train_apart(digits, pack_sizes, common, second):

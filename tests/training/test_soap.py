@@ -6,7 +6,7 @@ from torch import nn
 
 import iwae
 from iwae.base.errors import DivergedError
-from iwae.training import soap
+from iwae.training.optimizers import soap
 from tests.helpers import saved_bytes, small_mlp, table
 
 GROUP = {"lr": 0.01, "betas": (0.95, 0.99), "eps": 1e-8, "weight_decay": 0.0}
@@ -129,5 +129,5 @@ def test_frozen_parameters_stay_and_a_change_of_them_is_refused(digits):
 )
 def test_a_divergence_names_weight_decay_where_it_may_help(digits, options, named):
     with pytest.raises(DivergedError) as error:
-        iwae.fit(small_mlp(digits, 2), digits, epochs=3, recipe="fast", lr=1e6, batch_size=20, **options)
+        iwae.fit(small_mlp(digits), digits, epochs=3, recipe="fast", lr=1e6, batch_size=20, **options)
     assert ("set weight_decay" in str(error.value)) == named

@@ -35,6 +35,20 @@ def cells_at_once(device: torch.device, on_the_cpu: int) -> int:
     return on_the_cpu if device.type == "cpu" else memory_of(device) // BYTES_FOR_A_CELL
 
 
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether `torch.compile` or `vmap` stands between the code and this tensor, so that it cannot be looked at."""
+    return torch.compiler.is_compiling() or is_packed(tensor)
+
+
+def is_packed(tensor: torch.Tensor) -> bool:
+    return not torch.compiler.is_compiling() and torch._C._functorch.is_batchedtensor(tensor)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA has an error of its own for it."""
+    return isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error)
+
+
 def has_fast_bf16(name: str) -> bool:
     """Without instructions for it, bfloat16 is far slower than float32."""
     features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}

@@ -19,12 +19,13 @@ class NotPrunable(DoesNotApply):
 class DivergedError(IwaeError):
     """Training met a value that is not finite."""
 
-    def __init__(self, step: int, clue: str = "") -> None:
+    def __init__(self, step: int, clue: str = "", run: object = None) -> None:
+        """`run` says which of a pack's it was."""
         super().__init__(
             f"Training diverged at step {step}: the loss or the weights are NaN or infinite. "
             "Nothing from that step on was saved. Lower the learning rate, or check the data for extreme values." + clue
         )
-        self.step, self.clue = step, clue
+        self.step, self.clue, self.run = step, clue, run
 
     def __reduce__(self) -> tuple[type, tuple[int, str]]:
         return type(self), (self.step, self.clue)

@@ -1,6 +1,7 @@
-"""Writing files so that a crash or a full disk leaves the previous version whole."""
+"""Reading, hashing and writing files. A crash or a full disk leaves a file's previous version whole."""
 
 import errno
+import hashlib
 import json
 import os
 import tempfile
@@ -82,6 +83,31 @@ def read_json(path: PathLike) -> Any:
         raise IwaeError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
         raise IwaeError(f"{path} is not valid JSON ({error}). Delete it and make it again.") from None
+
+
+def read_yaml(path: Path) -> Any:
+    """Reads YAML 1.2, which DVC writes: `1e-05` is a number and `no` is text."""
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(path)
+    except (YAMLError, OSError) as error:
+        raise IwaeError(f"Cannot read {path}: {error}") from None
+
+
+def files_in(path: Path) -> list[Path]:
+    """Returns the file itself, or all those in a folder."""
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sorted(file for file in files if file.is_file() and "__pycache__" not in file.parts)
+
+
+def content_hash(path: Path) -> str:
+    """Returns a hash of a file, or of a folder's files and their names."""
+    digest = hashlib.sha256()
+    for file in files_in(path):
+        with file.open("rb") as content:
+            digest.update(f"{file.relative_to(path)}\0".encode() + hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()
 
 
 def write_error(path: PathLike, error: OSError) -> IwaeError:

@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from iwae.base.errors import IwaeError
@@ -34,9 +36,20 @@ def build_by_path(path: str, available: dict[str, Any]) -> Any:
     named = [key for key, item in parameters.items() if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
     if unknown := [key for key in named if key not in available and parameters[key].default is inspect.Parameter.empty]:
         raise IwaeError(
-            f"{path} needs the argument {unknown[0]}. Give it a default; iwae passes {', '.join(available)}."
+            f"{path} needs the argument {unknown[0]}. Give it a default, or set own.{unknown[0]} in params.yaml. "
+            f"iwae passes {', '.join(available)}."
         )
     return factory(**{key: available[key] for key in named if key in available})
+
+
+def own_values_for(code: Any, own: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns those of the user's own hyperparameters that this class or function names in its signature."""
+    parameters = inspect.signature(code).parameters if own else {}
+    return {name: value for name, value in own.items() if name in parameters}
+
+
+def with_own_values(code: Any, own: Mapping[str, Any]) -> Any:
+    return partial(code, **values) if (values := own_values_for(code, own)) else code
 
 
 def name_of(part: Any) -> str:

@@ -11,6 +11,7 @@ from iwae.base import limits
 from iwae.base.errors import IwaeError
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
+TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".amat", *WORKBOOKS, *PARQUET)
 
 
 def suffix(path: Path) -> str:

@@ -11,13 +11,14 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from iwae.base.words import Words, as_float, as_words, constant, low_half, shifted
+from iwae.base.uint64 import Words, as_float, as_words, constant, low_half, shifted
 
 
 def stream(seed: int, purpose: str, *position: int) -> int:
@@ -87,25 +88,33 @@ class KeyedNoise:
 
 
 def seed_globals(key: int) -> None:
-    """For users' code (dropout, augmentation), which draws from the global generators."""
+    """Seeds the global generators, from which users' code draws for dropout and augmentation."""
     torch.default_generator.manual_seed(key)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(key)
+    for accelerator in _accelerators():
+        getattr(accelerator, "manual_seed_all", accelerator.manual_seed)(key)
     np.random.seed(key % 2**32)
     random.seed(key)
 
 
 @contextmanager
 def borrowed_globals(key: int) -> Iterator[None]:
-    """Seeds the global generators, and hands them back as they were."""
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    """Seeds the global generators and makes cuDNN deterministic. Afterwards all is as it was."""
+    cudnn = torch.backends.cudnn
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate(), (cudnn.deterministic, cudnn.benchmark)
+    on_devices = [(own, n, own.get_rng_state(n)) for own in _accelerators() for n in range(own.device_count())]
     seed_globals(key)
+    cudnn.deterministic, cudnn.benchmark = True, False
     try:
         yield
     finally:
         torch.set_rng_state(states[0])
         np.random.set_state(states[1])
         random.setstate(states[2])
-        for device, state in enumerate(on_gpus):
-            torch.cuda.set_rng_state(state, device)
+        cudnn.deterministic, cudnn.benchmark = states[3]
+        for accelerator, device, state in on_devices:
+            accelerator.set_rng_state(state, device)
+
+
+def _accelerators() -> list[Any]:
+    """PyTorch's modules for the kinds of GPU that may be in use. Seeding an unused one would start it."""
+    return [own for own in (torch.cuda, torch.xpu) if own.is_initialized()] + [torch.mps] * torch.mps.is_available()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from iwae.base.errors import IwaeError
-from iwae.data.splits import Data
+from iwae.data.dataset import Data
 from iwae.evaluation.probe import NoClasses, linear_probe
 from iwae.evaluation.study import Study
 from iwae.models.moments import ACTIVE_FROM
@@ -27,4 +27,6 @@ def findings(study: Study) -> Findings:
             metrics["probe"] = linear_probe(run.model, data, seed=study.seed)
     stages = [len(list(rows)) for _, rows in itertools.groupby(row["lr"] for row in run.history)]
     marked = stages if 1 < len(stages) <= 8 and sum(stages) == run.epoch and max(stages) > 1 else []
-    return Findings(run, data, estimates, study.activity, metrics, marked, seed=study.seed, held_out=held_out)
+    is_known = bool(run.model.seen_rows) or "" not in study.splits or not held_out
+    tested = "training" if not held_out else "test" if is_known else "given"
+    return Findings(run, data, estimates, study.activity, metrics, marked, seed=study.seed, tested=tested)

@@ -1,6 +1,7 @@
 """Opening the models and the data that a command names."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from iwae.base.devices import resolve_device
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log, silenced
 from iwae.base.validation import check_choice
+from iwae.data.dataset import Data
 from iwae.data.inputs import model_input
-from iwae.data.readers.load import load_dataset, names_builtin
-from iwae.data.readers.matching import load_like, read_like, training_data
+from iwae.data.readers.load import load_dataset, load_like, names_builtin, training_data
+from iwae.data.readers.matching import read_like
 from iwae.data.readers.options import DataOptions
-from iwae.data.readers.read import source_name
+from iwae.data.seen_rows import seen_among
 from iwae.data.splits import Split
 from iwae.models import checkpoint
 from iwae.models.model import Model
@@ -68,48 +70,71 @@ def reading_options(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
 
 
 def open_splits(model: Model, source: str | None, options: dict[str, Any], divided: bool = False) -> dict[str, Split]:
-    """The splits of a built-in set or of the model's own training source. Other data are one split, named ""."""
+    """Returns the splits of a built-in set, or of the model's training source under any name.
+
+    Other data are one split, named "". Rows in them that the model was trained on form the split `train`.
+    """
     schema = model.schema
     if source is None and not schema.builtin:
         raise IwaeError(f"Name the data with --data. This model was trained on {schema.name}.")
-    source = source or schema.name
-    data, likelihood = None, dict[str, Any](likelihood=schema.likelihood)
+    source, likelihood = source or schema.name, dict[str, Any](likelihood=schema.likelihood)
+    data: Data | None
     if names_builtin(source):
         data = load_dataset(source, **(options if schema.table else likelihood | options))
-    elif divided:
-        data = load_like(Path(source), schema, **likelihood | options)
-    elif source_name(Path(source)) == schema.name:
+        is_its_own = schema.builtin and source == schema.name
+    else:
         with silenced():
             data = training_data(Path(source), schema, **options)
+        is_its_own = data is not None
+        data = data or (load_like(Path(source), schema, **likelihood | options) if divided else None)
     if data is None:
-        return {"": read_like(Path(source), schema, **options)}
-    return {name: model_input(split, schema) for name, split in data.splits().items()}
+        splits = {"": read_like(Path(source), schema, **options)}
+    else:
+        splits = {name: model_input(split, schema) for name, split in data.splits().items()}
+    return splits if is_its_own and len(model.seen_rows) < 2 else _without_seen_rows(model, splits, source)
 
 
-def choose_splits(
-    model: Model, source: str | None, split: str | None, options: dict[str, Any], examples: int | None = None
-) -> dict[str, Split]:
-    splits = open_splits(model, source, options, divided=split not in (None, "all"))
-    if split != "all" and "" not in splits:
-        split = split or "test"
-        if split not in splits:
-            raise IwaeError(f"The data have no {split} split. Choose --split {' or '.join([*splits, 'all'])}.")
-        splits = {split: splits[split]}
-    splits = {name: part[:examples] for name, part in splits.items()}
-    log.info(
-        "Using "
-        + ", ".join(f"{len(part):,} {name + ' ' if name else ''}examples" for name, part in splits.items())
-        + "."
-    )
+def _without_seen_rows(model: Model, splits: dict[str, Split], source: str) -> dict[str, Split]:
+    """Moves the training rows out of the splits that count as held out."""
+    if not model.seen_rows:
+        log.info(f"This model keeps no record of its training rows, so any that {source} holds count as unseen.")
+    for name in [name for name in splits if name != "train"]:
+        if (seen := seen_among(model.seen_rows, split := splits[name])).any():
+            log.warning(
+                f"{seen.sum():,} of the {len(split):,} {name + ' ' * bool(name)}examples of {source} were in "
+                "this model's training data, so they are left out of any test figure."
+            )
+            del splits[name]
+            splits["train"] = joined([*filter(None, [splits.get("train")]), split[seen]])
+            splits |= {} if seen.all() else {name: split[~seen]}
     return splits
 
 
-def joined(splits: dict[str, Split]) -> Split:
-    first, *others = splits.values()
+def is_divided(split: str | None) -> bool:
+    """Whether --split asks for any source to be split as the training data were."""
+    return split not in (None, "all")
+
+
+def choose_splits(
+    splits: dict[str, Split], split: str | None, examples: int | None = None, seed: int = 0
+) -> dict[str, Split]:
+    """Returns the split of this name, by default the held-out examples, or else all. Each has at most `examples`."""
+    if split != "all":
+        split = split or ("" if "" in splits else "test")
+        if split not in splits:
+            raise IwaeError(
+                f"The data have no {split} split. Choose --split {' or '.join([*filter(None, splits), 'all'])}."
+            )
+        splits = {split: splits[split]}
+    splits = {name: part.subset(examples, seed) for name, part in splits.items()}
+    log.info(f"Using {', '.join(f'{len(part):,} {name}'.strip() + ' examples' for name, part in splits.items())}.")
+    return splits
+
+
+def joined(splits: Iterable[Split]) -> Split:
+    first, *others = parts = list(splits)
     if not others:
         return first
-    values, rows = (
-        torch.cat([part.values for part in splits.values()]),
-        np.concatenate([part.rows for part in splits.values()]),
-    )
-    return Split(values, first.schema, rows)
+    columns = ([getattr(part, name) for part in parts] for name in ("rows", "labels", "ids"))
+    rest: Any = [None if any(own is None for own in column) else np.concatenate(column) for column in columns]
+    return Split(torch.cat([part.values for part in parts]), first.schema, *rest)

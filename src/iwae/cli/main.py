@@ -5,7 +5,7 @@ import sys
 import typer
 
 from iwae.base.errors import IwaeError
-from iwae.cli import models, projects, tables, training
+from iwae.cli import model_commands, project_commands, table_commands, training_commands
 
 app = typer.Typer(
     help="Train, evaluate and prune importance-weighted autoencoders. Progress goes to stderr, results to stdout.",
@@ -16,22 +16,23 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
-    projects.init,
-    training.train,
-    models.evaluate,
-    tables.impute,
-    tables.score,
-    models.sample,
-    models.encode,
-    models.prune,
-    models.compare,
-    models.report,
+    project_commands.init,
+    training_commands.train,
+    model_commands.evaluate,
+    table_commands.impute,
+    table_commands.score,
+    model_commands.sample,
+    model_commands.encode,
+    model_commands.prune,
+    model_commands.compare,
+    model_commands.report,
 ):
     app.command()(command)
-app.command()(projects.experiments)
-app.command()(projects.sweep)
-app.command("import")(training.import_pickle)
-app.command()(training.legacy)
+app.command()(project_commands.upgrade)
+app.command()(project_commands.experiments)
+app.command()(project_commands.sweep)
+app.command("import")(training_commands.import_pickle)
+app.command()(training_commands.legacy)
 
 
 def main() -> None:

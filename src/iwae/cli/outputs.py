@@ -8,11 +8,10 @@ from iwae.base.errors import IwaeError
 from iwae.base.files import check_writable, same_file
 from iwae.base.progress import silenced
 from iwae.data.readers.images import SUFFIXES as IMAGES
-from iwae.data.readers.load import names_builtin
-from iwae.data.readers.matching import training_data
+from iwae.data.readers.load import names_builtin, training_data
 from iwae.data.readers.read import source_files, source_name, source_suffix
 from iwae.data.schema import Schema
-from iwae.harness.run_folder import RunFolder
+from iwae.runs.run_folder import RunFolder
 
 
 def check_output(path: Path | None, suffixes: list[str], *inputs: Path | str | None) -> None:

@@ -1,21 +1,22 @@
 """Batches, and one ordered pass over any kind of data."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from iwae.base import streams
 from iwae.base.errors import IwaeError
-from iwae.base.words import Words, placed
+from iwae.base.uint64 import Words, placed
 from iwae.data.inputs import model_input
 from iwae.data.schema import Schema
 from iwae.data.splits import Split
+
+VALUES_IN_A_BATCH = 2**21
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Batch:
     x: Tensor
     examples: NDArray[np.int64]  # the numbers that key these examples' noise
     condition: Tensor | None = None
-    noise: list[Tensor] | None = None  # for each layer, where it was drawn in advance
+    draws: dict[str, Tensor] = field(default_factory=dict)  # a training step's random numbers, with a row for each
     on_device: Tensor | None = None  # `examples`, once the batch has left the CPU
 
     def __len__(self) -> int:
@@ -31,8 +32,8 @@ class Batch:
 
     def __getitem__(self, rows: slice) -> "Batch":
         condition, on_device = (None if part is None else part[rows] for part in (self.condition, self.on_device))
-        noise = self.noise and [layer[rows] for layer in self.noise]
-        return Batch(self.x[rows], self.examples[rows], condition, noise, on_device)
+        draws = {name: values[rows] for name, values in self.draws.items()}
+        return Batch(self.x[rows], self.examples[rows], condition, draws, on_device)
 
     @property
     def addresses(self) -> Words:
@@ -42,17 +43,7 @@ class Batch:
     def to(self, like: Tensor) -> "Batch":
         """On the device of `like`, and of its float type. Whole-number conditions stay whole."""
         on_device = None if like.is_cpu else placed(self.addresses, like.device)
-        return Batch(self.x.to(like), self.examples, moved(self.condition, like), self.noise, on_device)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
-        """Of batches that bring their noise and no condition."""
-        if len(parts) == 1:
-            return parts[0]
-        noise = [torch.cat(layer) for layer in zip(*(part.noise or () for part in parts), strict=True)]
-        on_device = None if parts[0].on_device is None else torch.cat([part.addresses for part in parts])
-        examples = np.concatenate([part.examples for part in parts])
-        return cls(torch.cat([part.x for part in parts]), examples, None, noise, on_device)
+        return Batch(self.x.to(like), self.examples, moved(self.condition, like), self.draws, on_device)
 
     @classmethod
     def from_items(cls, collated: Any, first_example: int, conditional: bool) -> "Batch":
@@ -79,8 +70,10 @@ def moved(condition: Tensor | None, like: Tensor) -> Tensor | None:
 
 
 def ordered_batches(source: Any, schema: Schema, conditional: bool, size: int, seed: int) -> Iterator[Batch]:
+    """Yields one pass over the examples, at most `size` at a time. A `DataLoader` keeps its own batches."""
     source = model_input(source, schema)
     if isinstance(source, Split):
+        size = min(size, max(1, VALUES_IN_A_BATCH // source.values[0].numel()))
         parts = (source[start : start + size] for start in range(0, len(source), size))
         return (Batch(part.observed(seed), part.rows) for part in parts)
     batches = loader_batches(source if isinstance(source, DataLoader) else DataLoader(source, size), conditional)

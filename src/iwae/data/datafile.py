@@ -8,8 +8,9 @@ import torch
 
 from iwae.base.files import PathLike
 from iwae.base.tensorfile import read_tensors, write_tensors
+from iwae.data.dataset import Data
 from iwae.data.schema import Schema
-from iwae.data.splits import SPLITS, Data, Split
+from iwae.data.splits import SPLITS, Split
 
 
 def save_data(data: Data, path: PathLike) -> None:

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from iwae.base.errors import IwaeError
+from iwae.data.dataset import Data
 from iwae.data.schema import Schema
-from iwae.data.splits import Data, Split
+from iwae.data.splits import Split
 
 
 def model_input(x: Any, schema: Schema) -> Any:

@@ -1,7 +1,6 @@
-"""Data sets: splits held in memory, or any PyTorch `Dataset` or `DataLoader`."""
+"""`Split`: examples that are held in memory."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,8 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from iwae.base import streams
-from iwae.base.errors import IwaeError
-from iwae.base.words import Words
+from iwae.base.uint64 import Words
 from iwae.data.schema import Schema
 
 SPLITS = ("train", "validation", "test")
@@ -43,6 +41,12 @@ class Split:
         labels, ids = (None if column is None else column[index] for column in (self.labels, self.ids))
         return replace(self, values=self.values[index], rows=self.rows[index], labels=labels, ids=ids)
 
+    def subset(self, count: int | None, seed: int = 0) -> "Split":
+        """Returns `count` random examples in their own order, or all for None. A larger count keeps the smaller's."""
+        if count is None or count >= len(self):
+            return self
+        return self[np.sort(streams.permutation(streams.stream(seed, "subset"), len(self))[:count])]
+
     @property
     def dynamic(self) -> bool:
         return self.schema.binarisation == "dynamic"
@@ -67,47 +71,3 @@ class Split:
         uniform = streams.uniform(streams.children(key, examples), range(values.shape[1]))
         bits = (uniform.mul_(self.full_scale) < values).float()
         return bits.masked_fill_(values.isnan(), torch.nan) if values.is_floating_point() else bits
-
-
-class Data:
-    """A training split, and optional validation and test splits.
-
-    `load_dataset` gives splits in memory. Build one yourself from PyTorch `Dataset`s or `DataLoader`s whose items are
-    `x`, or `(x, condition)` for a conditional model. `likelihood` is a name or a subclass of `iwae.Likelihood`; by
-    default that of the training split, or `bernoulli`.
-    """
-
-    def __init__(self, train: Any, validation: Any = None, test: Any = None, *, likelihood: Any = None) -> None:
-        self.own_likelihood = None if likelihood is None or isinstance(likelihood, str) else likelihood
-        name, splits = likelihood_name(likelihood), [train, validation, test]
-        if isinstance(train, Split) and name not in (None, train.schema.likelihood):
-            from iwae.data.readers.matching import with_likelihood  # prepared data never get here
-
-            splits = [with_likelihood(split, str(name)) if isinstance(split, Split) else split for split in splits]
-        self.train, self.validation, self.test = splits
-        self.schema = self.train.schema if isinstance(train, Split) else Schema(likelihood=name or "bernoulli")
-
-    @property
-    def description(self) -> Schema:
-        return self.schema
-
-    def splits(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in SPLITS if getattr(self, name) is not None}
-
-    def first(self, sizes: Sequence[int] | None) -> "Data":
-        """At most so many training, validation and test examples."""
-        splits = zip((self.train, self.validation, self.test), sizes or (None, None, None), strict=True)
-        return Data(*(split and split[:size] for split, size in splits), likelihood=self.own_likelihood)
-
-    def __repr__(self) -> str:
-        sizes = (f"{name}={len(part) if hasattr(part, '__len__') else '?'}" for name, part in self.splits().items())
-        return f"Data({self.schema.name!r}, {', '.join(sizes)}, likelihood={self.schema.likelihood!r})"
-
-
-def likelihood_name(likelihood: Any) -> str | None:
-    """The built-in likelihood as for which data are prepared. A user's own class says which."""
-    if likelihood is None or isinstance(likelihood, str):
-        return likelihood
-    if not hasattr(likelihood, "takes"):
-        raise IwaeError(f"likelihood is {likelihood!r}: it should be a name, or a subclass of iwae.Likelihood.")
-    return likelihood.takes

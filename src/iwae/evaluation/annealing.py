@@ -17,8 +17,8 @@ from iwae.data.batches import count_examples
 from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.hmc import Point, transition
-from iwae.evaluation.journal import Slot
 from iwae.evaluation.likelihood import finite_table
+from iwae.evaluation.resuming import Slot
 from iwae.evaluation.target import Target, targets_of
 from iwae.evaluation.weights import WeightSummary
 from iwae.models.model import Model, check_model

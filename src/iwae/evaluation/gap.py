@@ -14,8 +14,8 @@ from iwae.base.validation import check_count
 from iwae.data.batches import count_examples
 from iwae.evaluation.annealing import ais
 from iwae.evaluation.estimate import Estimate, rounded, standard_error
-from iwae.evaluation.journal import Slot
 from iwae.evaluation.likelihood import Scoring
+from iwae.evaluation.resuming import Slot
 from iwae.evaluation.target import Target, targets_of
 from iwae.models.densities import standard_log_prob
 from iwae.models.model import Model, check_model

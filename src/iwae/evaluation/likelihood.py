@@ -1,30 +1,28 @@
 """The importance-weighted estimate of log p(x): L_k with a large k."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from iwae.base import streams
-from iwae.base.devices import cells_at_once
 from iwae.base.errors import IwaeError
 from iwae.base.progress import Progress, log
 from iwae.base.validation import check_count
 from iwae.data.batches import Batch, count_examples
 from iwae.data.inputs import model_input
-from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate, Witness
-from iwae.evaluation.journal import Slot
+from iwae.evaluation.resuming import Slot
 from iwae.evaluation.weights import WeightSummary
 from iwae.kernels.common.choice import choose_backend, model_obstacle
 from iwae.kernels.evaluate import binding
+from iwae.models.chunking import MOST_ROWS, Chunker, Part, read_at_once
+from iwae.models.extreme_values import extreme_cells, name_cell
 from iwae.models.model import Model, check_model
-from iwae.models.wild_cells import name_cell, wild_cells
 
-# Work in one call on the CPU. For PyTorch the cells bound the memory; for the native code, the wait for Ctrl-C.
-CELLS_AT_ONCE = {"reference": 2**20, "fused": 2**26}
-MAX_ROWS = 2**17
+FUSED_VALUES = 2**26  # in one native call, which bounds the wait for Ctrl-C
+FEWEST_EXAMPLES = 16  # in a call, so that the encoder's products are not thin
 LOWEST = torch.finfo(torch.float32).min
 
 LogWeights = Callable[[Batch, Tensor | None, streams.KeyedNoise], Tensor]
@@ -40,10 +38,24 @@ def log_likelihood(
     batch_size: int | None = None,
     chunk_size: int | None = None,
 ) -> Estimate:
-    """L_samples, a lower bound on log p(x), for a split, a tensor, or a `Dataset` or `DataLoader`.
+    """Estimates log p(x) by importance sampling. The result is a lower bound, and the NLL is minus its `mean`.
 
-    `seed` draws the noise, and the pixels of dynamically binarised data. `batch_size` (examples at a time) and
-    `chunk_size` (samples at a time) set the memory used, and change the result only by rounding.
+    Args:
+        model: Any model of this library.
+        x: A split such as `data.test`, anything that `load_dataset` takes, or a `Dataset` or `DataLoader`.
+        samples: Importance samples for each example. More give a tighter bound.
+        seed: Draws the noise, and the pixels of dynamically binarised data.
+        backend: `auto`, `fused` (the native kernels) or `reference` (PyTorch).
+        batch_size: The most examples at a time. By default, as many as suit the model's width.
+        chunk_size: The most samples at a time. Like `batch_size`, it changes the result only by rounding.
+
+    Returns:
+        An estimate with `.mean`, `.stderr` and `.per_example`, in nats.
+
+    Examples:
+        >>> data = iwae.load_dataset("mnist")
+        >>> iwae.log_likelihood(iwae.mlp(data), data.test[:20], samples=10).per_example.shape
+        torch.Size([20])
     """
     estimate = Scoring(model, x, samples, seed, backend, batch_size, chunk_size).run()
     if warning := estimate.warning():
@@ -67,33 +79,35 @@ class Scoring:
         self.samples, self.seed = check_count("samples", samples), check_count("seed", seed, least=0)
         self.backend = choose_backend(backend, "Evaluation", lambda: model_obstacle(model), binding.library)
         self.log_weights = _fused(model) if self.backend == "fused" else _reference(model)
-        # Latent maps come with wide feature maps. Past 32 MB, malloc asks the system for each anew, which is slow.
-        width = 2 if any(len(shape) > 1 for shape in model.shapes) else 1
-        self.cells = cells_at_once(model.like.device, CELLS_AT_ONCE[self.backend] // width)
-        default = _default_batch_size(self.source, samples, self.cells)
-        self.batch_size = default if batch_size is None else check_count("batch_size", batch_size)
-        self.chunk_size = None if chunk_size is None else check_count("chunk_size", chunk_size)
+        self.batch_size = read_at_once(x) if batch_size is None else check_count("batch_size", batch_size)
+        self.chunk_size = samples if chunk_size is None else check_count("chunk_size", chunk_size)
+        fused_rows = min(FUSED_VALUES // (model.schema.features or 1) + 1, MOST_ROWS)
+        self.chunker = Chunker(model, fused_rows if self.backend == "fused" else None)
 
     def run(self) -> Estimate:
         model, witness, slot = self.model, Witness(self.model, self.source), Slot()
-        parts, wild = list(slot.saved.values()), dict[int, str]()
-        skip, total = sum(map(len, parts)), count_examples(self.source)
-        with model.evaluating(), Progress(f"L_{self.samples}", total, "examples", skip) as progress:
+        parts, extreme = list(slot.saved.values()), dict[int, str]()
+        done, total = sum(map(len, parts)), count_examples(self.source)
+
+        def unscored(skip: int) -> Iterator[Part]:
             for batch, context in witness.batches(self.batch_size, self.seed):
-                wild |= wild_cells(model, batch)
-                if (skip := skip - len(batch)) < 0:
-                    parts.append(self._score(batch, context))
-                    slot.keep(lambda: {"table": torch.cat(parts)})
-                    progress.advance(len(batch))
-        if wild:
-            log.warning(
-                f"{len(wild):,} example(s) hold a wild cell, and may decide the mean. {next(iter(wild.values()))}"
-            )
+                extreme.update(extreme_cells(model, batch))
+                yield batch[skip:], None if context is None else context[skip:]
+                skip = max(skip - len(batch), 0)
+
+        with model.evaluating(), Progress(f"L_{self.samples}", total, "examples", done) as progress:
+            for part in self.chunker.map(self._score, unscored(done), self.samples, FEWEST_EXAMPLES):
+                parts.append(part)
+                slot.keep(lambda: {"table": torch.cat(parts)})
+                progress.advance(len(part))
+        if extreme:
+            first = next(iter(extreme.values()))
+            log.warning(f"{len(extreme):,} example(s) hold an extreme value, and may decide the mean. {first}")
         return Estimate.from_table(torch.cat(parts), self.samples, witness.scored())
 
     def _score(self, batch: Batch, context: Tensor | None) -> Tensor:
         summary, key = WeightSummary(len(batch), self.samples), streams.stream(self.seed, "evaluation noise")
-        chunk = self.chunk_size or _default_chunk_size(batch, self.cells)
+        chunk = min(self.chunk_size, max(1, self.chunker.rows(batch, context) // len(batch)))
         for first in range(0, self.samples, chunk):
             noise = streams.KeyedNoise(key, batch.addresses, range(first, min(first + chunk, self.samples)))
             summary.add(self.log_weights(batch, context, noise))
@@ -107,22 +121,6 @@ def _reference(model: Model) -> LogWeights:
 def _fused(model: Model) -> LogWeights:
     evaluator = binding.Evaluator(model)
     return lambda batch, _, noise: evaluator.log_weights(batch.x, noise)
-
-
-def _rows_at_once(cells_in_a_row: int, cells: int) -> int:
-    # Hidden layers take room too, however narrow the data are.
-    return min(max(1, cells // max(cells_in_a_row, 512)), MAX_ROWS)
-
-
-def _default_batch_size(source: Any, samples: int, cells: int) -> int:
-    if not isinstance(source, Split):
-        return 20
-    rows = _rows_at_once(source.values[0].numel(), cells)
-    return min(max(rows // samples, min(rows, 16)), 1000)
-
-
-def _default_chunk_size(batch: Batch, cells: int) -> int:
-    return max(1, _rows_at_once(batch.x[0].numel(), cells) // len(batch))
 
 
 def finite_table(summary: WeightSummary, model: Model, batch: Batch) -> Tensor:

@@ -1,5 +1,6 @@
 """How much the codes know about the labels: logistic regression on the posterior means."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from iwae.base.errors import IwaeError
 from iwae.base.validation import check_count
-from iwae.data.splits import Data, Split
+from iwae.data.dataset import Data
+from iwae.data.splits import Split
 from iwae.models.model import Model, check_model
 
 MAX_CLASSES, MAX_TRAINING_EXAMPLES = 1000, 60_000
@@ -28,7 +30,7 @@ def linear_probe(model: Model, data: Data, *, top_k: int = 5, threshold: float =
     check_count("top_k", top_k)
     if not 0 <= threshold <= 1:
         raise IwaeError(f"threshold is {threshold}: it should be a probability, from 0 to 1.")
-    train, test = _labelled(data.train)[:MAX_TRAINING_EXAMPLES], _labelled(data.test)
+    train, test = _labelled(data.train).subset(MAX_TRAINING_EXAMPLES), _labelled(data.test)
     assert train.labels is not None and test.labels is not None
     classes = sorted(set(train.labels.tolist()))
     if not 2 <= len(classes) <= MAX_CLASSES or any(isinstance(c, float) and not c.is_integer() for c in classes):
@@ -41,7 +43,7 @@ def linear_probe(model: Model, data: Data, *, top_k: int = 5, threshold: float =
     )
     codes, test_codes = (all_codes(model, split, seed).cpu().double() for split in (train, test))
     centre, spread = codes.mean(0), codes.std(0).clamp(min=1e-3)
-    weight, bias = _fit_logistic((codes - centre) / spread, seen, len(classes))
+    weight, bias = _fit_logistic((codes - centre) / spread, seen)
     logits = (test_codes - centre) / spread @ weight + bias
     if len(classes) == 2:
         scores = {"accuracy": accuracy_at(logits.softmax(1)[:, 1], unseen, threshold), "threshold": threshold}
@@ -77,19 +79,13 @@ def _labelled(split: Any) -> Split:
     raise NoClasses("The probe needs labels in the training and the test split. Name them with label_column.")
 
 
-def _fit_logistic(codes: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """With a standard normal prior on the weights, so that there is nothing to tune."""
-    weight, bias = (
-        codes.new_zeros(codes.shape[1], classes, requires_grad=True),
-        codes.new_zeros(classes, requires_grad=True),
-    )
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=100, tolerance_grad=1e-4, line_search_fn="strong_wolfe")
+def _fit_logistic(codes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the weights and the biases, under a standard normal prior on the weights, so nothing needs tuning."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
 
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        value = F.cross_entropy(codes @ weight + bias, labels) + weight.square().sum() / (2 * len(codes))
-        value.backward()
-        return value
-
-    optimizer.step(loss)
-    return weight.detach(), bias.detach()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the accuracy settles long before the weights do
+        fitted = LogisticRegression().fit(codes.numpy(), labels.numpy())
+    weight, bias = torch.from_numpy(fitted.coef_).T, torch.from_numpy(fitted.intercept_)
+    return (F.pad(weight, (1, 0)), F.pad(bias, (1, 0))) if len(bias) == 1 else (weight, bias)

@@ -20,7 +20,7 @@ class Study:
     """A step that an earlier stage has done can be assigned, and is then not done again."""
 
     run: Run
-    splits: dict[str, Split]  # undivided data, named "", serve as both the training and the test examples
+    splits: dict[str, Split]  # undivided data, named "", serve as the test examples, and for the units' activity too
     samples: int = 1
     examples: int | None = None
     seed: int = 0
@@ -29,11 +29,14 @@ class Study:
     def split(self, name: str) -> Split:
         if name not in self.splits and "" not in self.splits:
             raise IwaeError(f"The data have no {name} split. Give other data with --data.")
-        return self.splits["" if "" in self.splits else name]
+        return self.splits[name if name in self.splits else ""]
+
+    def scored(self, name: str) -> Split:
+        """Returns the examples of a split that are scored: all of them, or a random subset."""
+        return self.split(name).subset(self.examples, self.seed)
 
     def score(self, name: str, model: Model | None = None) -> Estimate:
-        examples = self.split(name)[: self.examples]
-        return Scoring(model or self.run.model, examples, self.samples, self.seed, self.backend).run()
+        return Scoring(model or self.run.model, self.scored(name), self.samples, self.seed, self.backend).run()
 
     @cached_property
     def test(self) -> Estimate:
@@ -41,10 +44,11 @@ class Study:
 
     @cached_property
     def activity(self) -> Activity:
-        return unit_activity(self.run.model, self.split("train"), seed=self.seed)
+        examples = max(self.splits.values(), key=len) if "" in self.splits else self.split("train")
+        return unit_activity(self.run.model, examples, seed=self.seed)
 
     def pruned(self, threshold: float) -> Run:
-        return Run(prune(self.run.model, self.activity, threshold), self.run.position, settings=self.run.settings)
+        return self.run.with_model(prune(self.run.model, self.activity, threshold))
 
     def pruning_metrics(self, small: Model, unchanged: bool = False) -> dict[str, Any]:
         """The content of `metrics/pruned.json`."""

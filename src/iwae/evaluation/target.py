@@ -7,22 +7,23 @@ standard normal, and one step size suits every unit. For other distributions u i
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from iwae.base import streams
-from iwae.base.devices import cells_at_once
 from iwae.base.errors import DoesNotApply
 from iwae.data.batches import Batch
 from iwae.data.inputs import model_input
 from iwae.evaluation.estimate import Witness
+from iwae.models.chunking import Chunker
 from iwae.models.densities import Density, Foreign
 from iwae.models.model import Model
 from iwae.models.trace import Trace, given, total
 
-CELLS_AT_ONCE = 2**20
+STEIN_DRAWS, STEIN_LIMIT = 2048, 6.0  # the limit is in standard errors
 
 
 @dataclass
@@ -77,14 +78,13 @@ class Target:
         return streams.uniform(keys, range(count)).to(self.batch.x)
 
     def chunks(self, chains: int) -> Iterator[range]:
-        cells = cells_at_once(self.batch.x.device, CELLS_AT_ONCE)
-        size = max(1, cells // max(self.batch.x.numel(), 512 * len(self.batch)))
+        size = max(1, Chunker(self.model).rows(self.batch, self.context) // len(self.batch))
         return (range(first, min(first + size, chains)) for first in range(0, chains, size))
 
 
 def targets_of(model: Model, x: Any, seed: int, size: int = 40) -> tuple[Iterator[Target], Witness]:
     witness = Witness(model, model_input(x, model.schema))
-    return (Target(model, batch, context) for batch, context in witness.batches(size, seed)), witness
+    return Chunker(model).map(partial(Target, model), witness.batches(size, seed)), witness
 
 
 def _coordinates(trace: Trace) -> Tensor:
@@ -95,6 +95,8 @@ def _check_smooth(q: Foreign, h: Tensor, layer: int) -> None:
     try:
         q.coordinates(h)
         reason = None if q.scores_other_values(h) else "has no inverse"
+        if reason is None and q.support is None and not _fills_the_space(q):
+            reason = "declares no support, and lies on a surface or within bounds"
     except NotImplementedError:
         reason = "is discrete, or lies on a surface"
     if reason:
@@ -102,6 +104,21 @@ def _check_smooth(q: Foreign, h: Tensor, layer: int) -> None:
             f"AIS, BDMC and the inference gap follow the gradient of log q, but the posterior of layer {layer}, a "
             f"{type(q.distribution).__name__}, {reason}. Use log_likelihood with more samples."
         )
+
+
+def _fills_the_space(q: Foreign) -> bool:
+    """Whether q is a smooth density over all real vectors, by Stein's identities.
+
+    For such a density the score s = d log q / dh has E[s] = 0 and E[s . (h - c)] = -dimensions. On a sphere, a simplex
+    or a box, which a Markov chain would leave, they fail.
+    """
+    with torch.enable_grad():
+        h = q.sample(STEIN_DRAWS, seed=0).detach().requires_grad_()
+        log_q = q.distribution.log_prob(h).sum()
+        score = torch.autograd.grad(log_q + 0 * h.sum(), h)[0].reshape(STEIN_DRAWS, q.rows, -1)
+    centred = (h - h.median(0).values).detach().reshape(score.shape)
+    terms = torch.cat([score, (score * centred + 1).sum(2, keepdim=True)], 2)
+    return bool((terms.mean(0).abs() <= STEIN_LIMIT * terms.std(0) / STEIN_DRAWS**0.5).all())
 
 
 def annealing_obstacle(model: Model, x: Any) -> str | None:

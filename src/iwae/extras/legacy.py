@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from iwae.base import plotting
 from iwae.base.errors import IwaeError
 from iwae.base.files import write_bytes, write_text
 from iwae.base.progress import log
@@ -14,13 +15,13 @@ from iwae.models import checkpoint
 from iwae.models.architectures import mlp
 from iwae.models.moments import ACTIVE_FROM
 from iwae.models.run import Run
-from iwae.report import charts, drawing, pictures
-from iwae.training.course import Course
+from iwae.report import charts, pictures
+from iwae.runs.plan import Request, plan_run
+from iwae.runs.recipes import CONTINUATION_K, PRESETS, Facts
 from iwae.training.hooks import ShowProgress
 from iwae.training.loop import Training
-from iwae.training.presets import CONTINUATION_K, PRESETS
-from iwae.training.recipes import RECIPES, AnyStage, resolve_settings
 from iwae.training.resuming import Resume
+from iwae.training.schedule import AnyStage, Schedule
 
 DATASETS = {"MNIST": "mnist", "OMNI": "omniglot", "BinFixMNIST": "mnist_fixed"}
 CHANGES = {"vae_to_iwae": ("MNISTl1vaek1", "iwae"), "iwae_to_vae": ("MNISTl1iwaek50", "vae")}
@@ -36,8 +37,9 @@ class Experiment:
     preset: str
 
     def __post_init__(self) -> None:
-        self.data = load_dataset(self.dataset).first(PRESETS[self.preset].sizes)
-        self.stages = PRESETS[self.preset].schedule(RECIPES["released"])
+        self.data = load_dataset(self.dataset).limited_to(PRESETS[self.preset].sizes)
+        self.plan = plan_run(Request(settings={"k": self.k, "objective": self.objective}, preset=self.preset), Facts())
+        self.stages = self.plan.stages
 
     def train(self, layers: int, after: int | None) -> Run:
         """Goes on after stage `after` or, without one, after the last stage that the folder holds."""
@@ -56,8 +58,8 @@ class Experiment:
 
     def train_stage(self, run: Run, stage: AnyStage, number: int) -> Run:
         unfinished = self.folder / f"unfinished_{self.preset}_{run.step}.safetensors"
-        course = Course([stage], resolve_settings("released", k=self.k, objective=self.objective), run.epoch)
-        Training(run, self.data, course).train([ShowProgress(f"Stage {number}")], Resume(unfinished))
+        schedule = Schedule([stage], self.plan.settings, run.epoch)
+        Training(run, self.data, schedule).train([ShowProgress(f"Stage {number}")], Resume(unfinished))
         checkpoint.save(run, self.folder / f"training_state{number}.safetensors")
         unfinished.unlink(missing_ok=True)
         return run
@@ -99,9 +101,9 @@ class Experiment:
         grids = pictures.model_pictures(model, self.data.test)
         for name, grid in (("samples", "samples"), ("q_weights", "encoder_weights"), ("p_weights", "decoder_weights")):
             save_picture(self.folder / f"{name}.jpg", grids[grid])
-        with drawing.styled():
+        with plotting.styled():
             for layer, variances in enumerate(activity, start=1):
-                histogram = drawing.as_png(charts.activity_histogram(variances))
+                histogram = plotting.as_png(charts.activity_histogram(variances))
                 write_bytes(self.folder / f"log_variances_layer_{layer}.png", histogram)
         return results
 
@@ -114,8 +116,8 @@ def run_experiment(
         run = experiment.train(layers, after)
     else:
         if (layers, model, k, dataset, after) != (1, "vae", 1, "MNIST", None):
-            log.warning(
-                f"{name} is fixed by the paper, so --layers, --model, --k, --dataset and --checkpoint do not apply."
+            raise IwaeError(
+                f"{name} is fixed by the paper. Leave out --layers, --model, --k, --dataset and --checkpoint."
             )
         source, objective = CHANGES[name]
         experiment = Experiment(results / name, "mnist", objective, CONTINUATION_K[objective], preset)

@@ -13,7 +13,7 @@ from iwae.base.files import PathLike
 from iwae.data.schema import Schema
 from iwae.models.architectures import assemble
 from iwae.models.run import Position, Run
-from iwae.training.optimizers import BETAS
+from iwae.training.optimizers.building import BETAS
 
 STEPS_PER_EPOCH = {"mnist": 2980, "omniglot": 1150, "mnist_fixed": 2500}
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from iwae.base.errors import IwaeError, import_extra
 from iwae.base.files import PathLike
-from iwae.harness.run_folder import RunFolder
 from iwae.models.run import Run
+from iwae.runs.run_folder import RunFolder
 from iwae.training.hooks import Hook
 
 Images = Mapping[str, Tensor]

@@ -10,18 +10,19 @@ from torch import nn
 
 from iwae.base import streams
 from iwae.base.errors import IwaeError
-from iwae.base.import_paths import build_by_path, import_by_path, is_import_path, name_of
+from iwae.base.import_paths import build_by_path, import_by_path, is_import_path, name_of, with_own_values
 from iwae.base.validation import check_choice, check_count
+from iwae.data.dataset import Data
 from iwae.data.inputs import in_memory
 from iwae.data.schema import Schema
-from iwae.data.splits import Data, Split
+from iwae.data.splits import Split
 from iwae.models.chain import Chain
 from iwae.models.flows import FlowPosterior
 from iwae.models.guessing import GuessingChain
 from iwae.models.ladder import Ladder
+from iwae.models.likelihood_registry import make_likelihood
 from iwae.models.model import Model, check_model
 from iwae.models.networks import ConvDecoder, ConvEncoder, ResidualMLP, TanhMLP, gaussian_heads, initialise
-from iwae.models.observations import make_likelihood
 from iwae.models.priors import PRIORS
 from iwae.models.sizes import resolve_sizes
 
@@ -176,12 +177,24 @@ ARCHITECTURES = {
 }
 
 
-def build_model(data: Data, kind: str = "mlp", seed: int = 0, **options: Any) -> Model:
-    """From names and import paths, as params.yaml and the commands give them. Options that are None are left out."""
+def build_model(
+    data: Data, kind: str = "mlp", seed: int = 0, own: Mapping[str, Any] | None = None, **options: Any
+) -> Model:
+    """Builds a model from names and import paths, as params.yaml and the commands give them.
+
+    Options that are None are left out. `own` are values for those of the user's constructors that name them.
+    """
     options = {name: value for name, value in options.items() if value is not None}
     check_options(kind, options)
+    model = _built(data, kind, seed, dict(own or {}), options)
+    if own:
+        model.architecture["own_values"] = [list(pair) for pair in sorted(own.items())]
+    return model
+
+
+def _built(data: Data, kind: str, seed: int, own: dict[str, Any], options: dict[str, Any]) -> Model:
     latent = np.ravel(options.get("latent", 50)).tolist()
-    available = _arguments(data, latent[0] if len(latent) == 1 else latent)
+    available = _arguments(data, latent[0] if len(latent) == 1 else latent) | own
     with streams.borrowed_globals(streams.stream(seed, "initial weights")):
         networks = [build_by_path(options[role], available) for role in ("encoder", "decoder") if role in options]
         if is_import_path(kind):
@@ -216,16 +229,17 @@ def check_options(kind: str, options: dict[str, Any]) -> None:
 
 def assemble(design: Design, schema: Schema, paths: Mapping[str, str] | None = None) -> Model:
     """An untrained model of a stored design. `paths` are the import paths that the user gives for its own parts."""
-    paths = dict(paths or {})
-    data = blank(schema, import_by_path(paths.pop("likelihood")) if "likelihood" in paths else None)
+    paths, own = dict(paths or {}), dict(design.get("own_values", ()))
+    likelihood = paths.pop("likelihood", None)
+    data = blank(schema, likelihood and with_own_values(import_by_path(likelihood), own)())
     if design["kind"] not in ARCHITECTURES:
         options = {name: design.get(name) for name in ("prior", "posterior") if "network" not in paths}
         latent = design.get("latent_argument") or design["latent"][0]
-        return build_model(data, paths.pop("network", "mlp"), 0, latent=latent, **options | paths)
+        return build_model(data, paths.pop("network", "mlp"), 0, own, latent=latent, **options | paths)
     with streams.borrowed_globals(0):
         model = _assembled(design, data)
         if "prior" in paths:
-            model.prior = build_by_path(paths["prior"], _arguments(data, design["latent"][-1]))
+            model.prior = build_by_path(paths["prior"], _arguments(data, design["latent"][-1]) | own)
     return model
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from iwae.base.errors import IwaeError, NotPrunable
-from iwae.data.splits import Data
-from iwae.models import wiring
+from iwae.data.dataset import Data
+from iwae.models import unit_removal
 from iwae.models.model import Model
 from iwae.models.networks import ResidualMLP, TanhMLP
 from iwae.models.priors import keep_prior_units, prior_given
@@ -52,7 +52,7 @@ class Chain(Model):
         plain = {self.likelihood.inputs, *self.likelihood.widths} == {features}
         if not plain or not all(type(network) in (TanhMLP, ResidualMLP) for network in (encoder, decoder)):
             return {}
-        readers = wiring.readers(encoder, self._prober()(-1))
+        readers = unit_removal.readers(encoder, self._prober()(-1))
         axes = {f"{name}.weight": 1 for name, module in self.named_modules() if module in readers}
         along_rows = [name for name in self.state_dict() if name.startswith(("decoders.0.heads.", "likelihood."))]
         return axes | dict.fromkeys(along_rows, 0) | {"prior.pseudo_inputs": 1}
@@ -72,13 +72,13 @@ class Chain(Model):
             raise NotPrunable("it is conditional" if self.conditional else "it has a walk of its own")
         probe = self._prober()
         h = torch.where(keep, probe(layer), mean)
-        wiring.shrink_inputs(self.decoders[layer], h, keep)
-        wiring.shrink_outputs(self.encoders[layer], probe(layer - 1), keep)
+        unit_removal.shrink_inputs(self.decoders[layer], h, keep)
+        unit_removal.shrink_outputs(self.encoders[layer], probe(layer - 1), keep)
         if self.flows is not None:
             self.flows[layer].keep_units(keep, mean)  # type: ignore[operator]
         if layer + 1 < len(self.units):
-            wiring.shrink_inputs(self.encoders[layer + 1], h, keep)
-            wiring.shrink_outputs(self.decoders[layer + 1], probe(layer + 1), keep)
+            unit_removal.shrink_inputs(self.encoders[layer + 1], h, keep)
+            unit_removal.shrink_outputs(self.decoders[layer + 1], probe(layer + 1), keep)
         else:
             keep_prior_units(self.prior, keep, mean)
 

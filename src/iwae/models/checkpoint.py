@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from iwae.base.errors import DivergedError, IwaeError
@@ -12,22 +13,36 @@ from iwae.base.files import PathLike
 from iwae.base.import_paths import label
 from iwae.base.tensorfile import read_tensors, section, write_tensors
 from iwae.data.schema import Schema
+from iwae.data.seen_rows import SeenRows
 from iwae.models.architectures import assemble, own_parts
 from iwae.models.model import Model, check_model
 from iwae.models.run import Position, Run
-from iwae.models.wiring import set_linear
+from iwae.models.unit_removal import set_linear
 
 
 def save(run: Run | Model, path: PathLike) -> None:
-    """Writes a run, or a model alone. The file at `path` is replaced only once the new one is whole."""
+    """Writes a run, or a model alone, as a checkpoint. An earlier file is replaced only once the new one is whole.
+
+    Args:
+        run: What `fit` returned, or a model.
+        path: By convention it ends in `.safetensors`.
+    """
+    write_tensors(path, "checkpoint", *contents(run))
+
+
+def contents(run: Run | Model) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Returns the header and the tensors of a checkpoint. They are the run's own, and no copies."""
     run = Run(run) if isinstance(run, Model) else run
     if not isinstance(run, Run):
         raise IwaeError(f"iwae.save takes a run or a model and then a path, not a {type(run).__name__}.")
     check_model(model := run.model)
     if not all(tensor.isfinite().all() for tensor in (*model.parameters(), *run.optimizer_state.values())):
-        raise DivergedError(run.step)
+        raise DivergedError(run.step, run=run)
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     tensors |= {f"optimizer/{name}": tensor for name, tensor in run.optimizer_state.items()}
+    tensors |= {f"objective/{name}": tensor for name, tensor in run.objective_state.items()}
+    for number, record in enumerate(model.seen_rows):
+        tensors[f"seen_rows/{number}"] = torch.frombuffer(bytearray(record.bits), dtype=torch.uint8)
     if "rows" not in run.table_state:  # format 2 kept training rows there, and no new file may hold them
         tensors |= {f"table/{name}": tensor for name, tensor in run.table_state.items()}
     if run.carried is not None:
@@ -40,15 +55,24 @@ def save(run: Run | Model, path: PathLike) -> None:
         "position": asdict(run.position),
         "history": run.history,
         "hook_state": run.hook_state,
+        "seen_rows": [[record.hashes, record.repeated_share] for record in model.seen_rows],
     }
     if run.own_optimizer is not None:
         header["own_optimizer"] = run.own_optimizer
-    write_tensors(path, "checkpoint", header, tensors)
+    return header, tensors
 
 
 def load(path: PathLike, model: Model | None = None) -> Run:
-    """Reads a checkpoint. A file never names code to run, so for your own networks pass a `model` built like the saved
-    one: the run holds a copy of it, with the stored weights."""
+    """Reads a checkpoint of this or any earlier release.
+
+    Args:
+        path: A file that `save`, a run folder or the pipeline wrote.
+        model: For your own networks, a model that is built like the saved one, because a file never names code to
+            run. The result holds a copy of it, with the stored weights.
+
+    Returns:
+        The run, with `.model`. Pass it to `fit` to go on training.
+    """
     header, tensors = read_tensors(path, "checkpoint")
     schema = Schema.from_json(header["data"])
     if model is not None:
@@ -67,6 +91,7 @@ def load(path: PathLike, model: Model | None = None) -> Run:
     else:
         model = assemble(header["architecture"], schema)
     _load_weights(model, section(tensors, "model/"), header, path)
+    model.seen_rows = stored_seen_rows(header, tensors)
     position, optimizer_state = Position(**header["position"]), section(tensors, "optimizer/")
     return Run(
         model,
@@ -78,7 +103,13 @@ def load(path: PathLike, model: Model | None = None) -> Run:
         header["hook_state"],
         header.get("own_optimizer"),
         section(tensors, "table/"),
+        section(tensors, "objective/"),
     )
+
+
+def stored_seen_rows(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> tuple[SeenRows, ...]:
+    records = enumerate(header.get("seen_rows", ()))
+    return tuple(SeenRows(tensors[f"seen_rows/{number}"].numpy().tobytes(), *rest) for number, rest in records)
 
 
 def design_differences(header: dict[str, Any], model: Model) -> list[str]:

@@ -1,8 +1,9 @@
 """Densities over one layer of latents. Every tensor here is [batch, k, *units], or broadcasts to it."""
 
+import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,16 @@ from iwae.base.errors import IwaeError
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 DRAWS_FOR_A_MEAN = 1024  # their error must stay well below the activity of an active unit
+
+
+def _not_compiled(method: Callable[..., Any]) -> Any:
+    """Keeps a flow out of `torch.compile`, whose code for coupling layers corrupts memory with AVX2 in PyTorch 2.13."""
+
+    @functools.wraps(method)
+    def call(*arguments: Any) -> Any:
+        return (torch.compiler.disable(method) if torch.compiler.is_compiling() else method)(*arguments)
+
+    return call
 
 
 class Density:
@@ -93,7 +104,7 @@ class Foreign(Density):
 
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         seed = hashlib.blake2b(noise.detach().cpu().float().numpy().tobytes(), digest_size=7).digest()
-        drawn = self._sample(self.batch * self.k // self.rows, int.from_bytes(seed))
+        drawn = self.sample(self.batch * self.k // self.rows, int.from_bytes(seed))
         # On the very tensor that was drawn, because a transform with no inverse may have cached it.
         log_prob = self.distribution.log_prob(drawn)
         return self._ours(drawn, self.shape), self._ours(log_prob, [-1]).sum(2)
@@ -105,7 +116,7 @@ class Foreign(Density):
         try:
             mean = self.distribution.mean
         except (NotImplementedError, AttributeError):
-            mean = self._sample(DRAWS_FOR_A_MEAN, 0).mean(0)
+            mean = self.sample(DRAWS_FOR_A_MEAN, 0).mean(0)
         return mean.reshape(self.batch, -1, *self.shape)
 
     def coordinates(self, h: Tensor) -> Tensor:
@@ -129,17 +140,21 @@ class Foreign(Density):
             return False
         return True
 
-    def _onto_support(self) -> distributions.Transform:
+    @property
+    def support(self) -> Any:
+        """None if the distribution declares none."""
         try:
-            support = self.distribution.support
+            return self.distribution.support
         except (NotImplementedError, AttributeError):
-            support = None
-        onto = distributions.biject_to(support or distributions.constraints.real)
+            return None
+
+    def _onto_support(self) -> distributions.Transform:
+        onto = distributions.biject_to(self.support or distributions.constraints.real)
         if tuple(onto.inverse_shape(self.shape)) != tuple(self.shape):
             raise NotImplementedError
         return onto
 
-    def _sample(self, count: int, seed: int) -> Tensor:
+    def sample(self, count: int, seed: int) -> Tensor:
         with streams.borrowed_globals(seed):
             return (self.distribution.rsample if self.reparameterised else self.distribution.sample)((count,))
 
@@ -163,6 +178,11 @@ class Flow(Foreign):
     whitened = True
     PAIRS_FOR_A_MEAN = 16
 
+    @_not_compiled
+    def log_prob(self, h: Tensor) -> Tensor:
+        return super().log_prob(h)
+
+    @_not_compiled
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         base = _plain_normal(self.distribution.base)
         z = base.loc + base.scale * self._theirs(noise)

@@ -1,5 +1,6 @@
 """Normalising flows, from Zuko. Coupling layers invert in one pass, which DReG and AIS need."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from iwae.base.errors import IwaeError
 from iwae.models.densities import full_precision
-from iwae.models.wiring import set_linear
+from iwae.models.unit_removal import set_linear
 
 HIDDEN = (128, 128)
 
@@ -24,11 +25,10 @@ class Couplings(nn.Module):
             # Each pair of layers divides the units in another way.
             mask = (torch.arange(latent) >> min(index // 2, (latent - 1).bit_length() - 1)) % 2 == index % 2
             layer = GeneralCouplingTransform(
-                latent, latent * conditional, mask, hidden_features=HIDDEN, activation=nn.SiLU
+                latent, latent * conditional, mask, _affine, hidden_features=HIDDEN, activation=nn.SiLU
             )
             for parameter in layer.hyper[-1].parameters():  # so that it starts as the identity
                 nn.init.zeros_(parameter)
-            layer.hyper.register_forward_hook(_in_the_inputs_precision)
             self.layers.append(layer)
 
     def over_normal(self, like: Tensor, context: Tensor | None, *first: Any) -> Any:
@@ -36,7 +36,7 @@ class Couplings(nn.Module):
         from zuko.distributions import DiagNormal, NormalizingFlow
         from zuko.transforms import ComposedTransform
 
-        transform = ComposedTransform(*first, *(layer(context) for layer in self.layers))
+        transform = ComposedTransform(*first, *(_coupling(layer, context) for layer in self.layers))
         return NormalizingFlow(transform, DiagNormal(torch.zeros_like(like), torch.ones_like(like)))
 
     def keep(self, keep: Tensor, held: Tensor, context: Tensor | None) -> None:
@@ -81,6 +81,18 @@ class FlowPosterior(Couplings):
         self.keep(keep, torch.zeros_like(mean), mean)
 
 
-def _in_the_inputs_precision(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+def _coupling(layer: Any, context: Tensor | None) -> Any:
+    """As `layer(context)`, but without looking at the values of its mask, for which a GPU would have to wait."""
+    from zuko.transforms import CouplingTransform
+
+    transform = CouplingTransform(partial(layer.meta, context), torch.empty(0, dtype=torch.bool))
+    changed, order = layer.hyper[-1].out_features // layer.total, layer.mask.byte().argsort(stable=True)
+    transform.idx_b, transform.idx_a = order[:changed], order[changed:]
+    return transform
+
+
+def _affine(shift: Tensor, scale: Tensor) -> Any:
     """A scale in bfloat16 would not match its logarithm, and the density would not integrate to 1."""
-    return output.to(inputs[0].dtype)
+    from zuko.transforms import MonotonicAffineTransform
+
+    return MonotonicAffineTransform(full_precision(shift), full_precision(scale))

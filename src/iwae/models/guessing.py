@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from iwae.data.splits import Data
+from iwae.data.dataset import Data
 from iwae.models.chain import Chain
 from iwae.models.networks import ResidualMLP, gaussian_heads, scaled
 from iwae.models.trace import Pick

@@ -13,8 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from iwae.data.splits import Data
-from iwae.models import wiring
+from iwae.base.devices import is_packed
+from iwae.data.dataset import Data
+from iwae.models import unit_removal
 from iwae.models.densities import full_precision
 from iwae.models.model import Model
 from iwae.models.networks import scaled
@@ -70,7 +71,7 @@ class Group(nn.Module):
 
     def keep_units(self, keep: Tensor) -> None:
         rows = keep.repeat(2)
-        wiring.set_linear(self.posterior, self.posterior.weight[rows], self.posterior.get_parameter("bias")[rows])
+        unit_removal.set_linear(self.posterior, self.posterior.weight[rows], self.posterior.get_parameter("bias")[rows])
         self.kept = self.kept[keep]
 
 
@@ -129,8 +130,8 @@ class Ladder(Model):
             self.groups[layer].keep_units(keep)  # type: ignore[operator]
             return
         maker, rows = self.top[-1], keep.repeat(2)
-        wiring.set_linear(maker, maker.get_parameter("weight")[rows], maker.get_parameter("bias")[rows])
-        wiring.shrink_inputs(self.down, torch.where(keep, torch.linspace(-1, 1, 4).to(mean)[:, None], mean), keep)
+        unit_removal.set_linear(maker, maker.get_parameter("weight")[rows], maker.get_parameter("bias")[rows])
+        unit_removal.shrink_inputs(self.down, torch.where(keep, torch.linspace(-1, 1, 4).to(mean)[:, None], mean), keep)
         keep_prior_units(self.prior, keep, mean)
         if self.flows is not None:
             self.flows[0].keep_units(keep, mean)  # type: ignore[operator]
@@ -149,4 +150,4 @@ class Ladder(Model):
 
 
 def _channels_last(maps: Tensor) -> Tensor:
-    return maps.contiguous(memory_format=torch.channels_last)
+    return maps if is_packed(maps) else maps.contiguous(memory_format=torch.channels_last)

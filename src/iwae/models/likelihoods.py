@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from iwae.base import streams
+from iwae.base.devices import is_traced
 from iwae.base.errors import IwaeError
 from iwae.data.schema import Schema
 from iwae.data.splits import Split
@@ -73,7 +74,7 @@ class BaseLikelihood(nn.Module):
     def log_prob(self, outputs: Outputs, x: Tensor) -> Tensor:
         """[batch, k]"""
         x = x.unsqueeze(1)
-        if x.is_cpu and not torch.compiler.is_compiling() and not math.isnan(x.sum()):  # elsewhere, looking would wait
+        if x.is_cpu and not is_traced(x) and not math.isnan(x.sum()):  # elsewhere, looking would wait
             return per_sample(self.cell_log_prob(outputs, x))
         return per_sample(self.present_log_probs(outputs, x))
 

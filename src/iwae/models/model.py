@@ -13,12 +13,14 @@ from iwae.base import streams
 from iwae.base.errors import IwaeError, NotPrunable
 from iwae.base.validation import check_count
 from iwae.data.batches import Batch, moved, ordered_batches
+from iwae.data.dataset import Data
 from iwae.data.inputs import model_input
-from iwae.data.schema import Schema
-from iwae.data.splits import Data, Split
+from iwae.data.seen_rows import SeenRows
+from iwae.data.splits import Split
+from iwae.models.chunking import Chunker
 from iwae.models.densities import full_precision
+from iwae.models.likelihood_registry import make_likelihood
 from iwae.models.likelihoods import Outputs
-from iwae.models.observations import make_likelihood
 from iwae.models.trace import Choice, Noise, Pick, Trace, at_mean, drawn, rng_noise
 
 
@@ -26,6 +28,7 @@ class Model(nn.Module):
     """Subclass it for a model that is no chain: build the networks in `__init__`, and write `walk`."""
 
     context: nn.Module | None
+    seen_rows: tuple[SeenRows, ...] = ()  # a record for each set of examples that it was trained on
     spares_a_unit = False  # whether pruning leaves a dead layer its most active unit, and does not refuse
 
     def __init__(self, data: Data) -> None:
@@ -88,6 +91,11 @@ class Model(nn.Module):
 
     def observe(self, condition: Tensor | None, state: Tensor | None = None) -> tuple[Tensor | None, Tensor | None]:
         """The context that every layer receives, and the state to carry to the next batch."""
+        if self.context is None and condition is not None:
+            raise IwaeError(
+                "This model takes no condition. Leave it out, or build the model with iwae.custom(context=...). "
+                "To fix some columns of a table's samples, use TableModel.sample(given=...)."
+            )
         if self.context is None:
             return None, None
         if condition is None:
@@ -133,18 +141,28 @@ class Model(nn.Module):
         return self.infer(x, draw, k, self.observe(condition)[0]).log_weights
 
     def sample(
-        self, count: int = 1, *, seed: int | None = None, mean: bool = True, condition: Tensor | None = None
+        self, count: int | None = None, *, seed: int | None = None, mean: bool = True, condition: Tensor | None = None
     ) -> Tensor:
-        """Draws h from the prior, and returns the mean of p(x | h), or with `mean=False` a draw from it.
+        """Draws new examples from the prior, as [count, features].
 
-        A conditional model gives one example for each row of `condition`. Without a seed, each call differs.
+        Args:
+            count: How many to draw. By default one, or one for each row of `condition`.
+            seed: Makes the draw repeatable. Without it, each call differs.
+            mean: Whether to return the mean of p(x | h), or else a draw from it.
+            condition: For a conditional model: a row for each example, or one row for all of them.
         """
         self.measure()
-        count = check_count("count", count) if condition is None else len(condition)
+        with self.evaluating():
+            context = self.observe(condition)[0]
+        rows = 1 if context is None else len(context)
+        count = check_count("count", rows if count is None else count)
+        if rows not in (1, count):
+            raise IwaeError(f"count is {count}, but condition has {rows} rows. Leave count out, or pass one row.")
+        context = None if context is None else context.expand(count, *context.shape[1:])
         rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else streams.stream(seed, "samples"))
         with self.evaluating():
             choice = drawn(rng_noise(rng, count), self.units, self.like)
-            outputs = self.generate(count, choice, self.observe(condition)[0]).outputs
+            outputs = self.generate(count, choice, context).outputs
             return (self.likelihood.mean(outputs) if mean else self.likelihood.draw(outputs, rng)).squeeze(1)
 
     def encode(self, x: Any, *, layer: int = 1, seed: int = 0) -> Tensor:
@@ -156,8 +174,12 @@ class Model(nn.Module):
 
     def codes(self, x: Any, seed: int = 0) -> list[Tensor]:
         with self.evaluating():
-            parts = [self.trace(b.x, at_mean, 1, context).latents for b, context in self.batches(x, 500, seed)]
+            parts = list(Chunker(self).over(x, lambda b, context: self.trace(b.x, at_mean, 1, context).latents, seed))
         return [torch.cat(layer).squeeze(1) for layer in zip(*parts, strict=True)]
+
+    def remember_rows(self, train: Split) -> None:
+        """Records that the model is trained on these examples, so that no test figure includes them."""
+        self.seen_rows = tuple(dict.fromkeys([*self.seen_rows, SeenRows.of(train)]))
 
     def try_out(self, source: Any) -> Trace:
         """On a few examples, so that mismatched parts are found before training."""
@@ -216,10 +238,6 @@ class Model(nn.Module):
     @property
     def conditional(self) -> bool:
         return self.context is not None
-
-    @property
-    def description(self) -> Schema:
-        return self.schema
 
     def count_parameters(self, trainable: bool = False) -> int:
         return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad or not trainable)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from iwae.base import streams
 from iwae.base.errors import IwaeError
+from iwae.data.batches import Batch
+from iwae.models.chunking import Chunker
 from iwae.models.model import Model
 
 ACTIVE_FROM = 0.01
@@ -24,19 +26,21 @@ def posterior_mean_moments(model: Model, source: Any, seed: int) -> tuple[list[T
 
     Where the top layer's scale is free, its variance is a share of that of the unit's samples.
     """
-    sums: list[Tensor] = []
-    count = 0
+
+    def sums_of(batch: Batch, context: Tensor | None) -> tuple[int, list[Tensor]]:
+        noise = streams.KeyedNoise(streams.stream(seed, "activity"), batch.examples, range(1))
+        trace = model.infer(batch.x, noise, 1, context)
+        centres = [q.centre() for q in trace.posteriors]
+        values = [value.squeeze(1).cpu().double() for value in (*centres, trace.latents[-1])]
+        return len(batch), [torch.stack([value.sum(0), value.square().sum(0)]) for value in values]
+
+    count, sums = 0, list[Tensor]()
     with model.evaluating():
-        for batch, context in model.batches(source, 500, seed):
-            noise = streams.KeyedNoise(streams.stream(seed, "activity"), batch.examples, range(1))
-            trace = model.infer(batch.x, noise, 1, context)
-            centres = [q.centre() for q in trace.posteriors]
-            values = [value.squeeze(1).cpu().double() for value in (*centres, trace.latents[-1])]
-            parts = [torch.stack([value.sum(0), value.square().sum(0)]) for value in values]
+        for examples, parts in Chunker(model).over(source, sums_of, seed):
             if sums and [part.shape for part in parts] != [part.shape for part in sums]:
                 raise IwaeError("Unit activity needs latents of one shape. Pass examples of one size.")
             sums = [a + b for a, b in zip(sums, parts, strict=True)] if sums else parts
-            count += len(batch)
+            count += examples
     moments = [(total / count).reshape(2, total.shape[1], -1) for total in sums]
     *variances, top_spread = ((square - mean**2).clamp(min=0) for mean, square in moments)
     if top_scale_is_free(model):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 
 from iwae.base.errors import NotPrunable
-from iwae.data.splits import Data
+from iwae.data.dataset import Data
 from iwae.models.densities import HALF_LOG_2PI, full_precision
 from iwae.models.flows import FlowPrior
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from iwae.base.errors import IwaeError
 from iwae.base.files import write_text
 from iwae.base.progress import log
-from iwae.pipeline.template import COPIED, ROOT, project_pipeline
-from iwae.pipeline.tools import DVC, run
+from iwae.pipeline.commands import DVC, run
+from iwae.pipeline.paths import TEMPLATE
 
+COPIED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", "data/builtin.txt", "networks/example.py")
 README = """\
 # An iwae project
 
@@ -26,8 +27,7 @@ Your own networks go in `networks/`. The pipeline needs the `iwae` package insta
 
 
 def create_project(folder: Path) -> None:
-    files = {name: (ROOT / name).read_text() for name in COPIED} | {"dvc.yaml": project_pipeline(), "README.md": README}
-    files[".gitignore"] += "/data/code\n"
+    files = {name: (TEMPLATE / name).read_text() for name in COPIED} | {"README.md": README}
     if folder.exists() and not folder.is_dir():
         raise IwaeError(f"{folder} is a file. Give the path of a new or an empty folder.")
     # DVC would delete whatever lies where a stage's output goes.
@@ -41,7 +41,7 @@ def create_project(folder: Path) -> None:
     for name, text in files.items():
         write_text(folder / name, text)
     (folder / "data/own").mkdir(exist_ok=True)
-    _point_at_this_python(folder)
+    point_at_this_python(folder)
     if not (folder / ".git").exists():
         run(folder, "git", "init", "--quiet")
     _ensure_identity(folder)
@@ -52,7 +52,7 @@ def create_project(folder: Path) -> None:
     run(folder, "git", "commit", "--quiet", "--message", "Start an iwae project", "--", *files, ".dvc")
 
 
-def _point_at_this_python(folder: Path) -> None:
+def point_at_this_python(folder: Path) -> None:
     """So that the stages run without an activated environment. Git ignores the file; a clone uses its own `python`."""
     launcher, python = folder / ".iwae/bin/python", shlex.quote(sys.executable)
     fallback = 'PATH="${PATH#*:}" exec python "$@"'

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from iwae.base.errors import IwaeError
-from iwae.pipeline.tools import DVC, run
+from iwae.pipeline.commands import DVC, run
 
 COLUMNS = ("experiment", "data", "preset", "objective", "k", "epochs", "samples", "test NLL", "units", "also changed")
 SHOWN = ("dataset", "data.path", "preset", "objective", "k", "evaluate.samples")

@@ -1,13 +1,15 @@
-"""What params.yaml may hold. A key that is missing takes its default, so that older projects keep working."""
+"""What params.yaml may hold. The settings of training lie at its top level, and `Settings` declares those."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, create_model, field_validator
+from pydantic import Field, field_validator
 
-from iwae.base.validation import Checked, Count, Natural, NonNegative, Positive
+from iwae.base.errors import IwaeError
+from iwae.base.validation import Checked, Count, Natural, NonNegative, Positive, check, check_choice
 from iwae.data.readers.options import DataOptions
-from iwae.training.options import OPTIONS
-from iwae.training.settings import field_type
+from iwae.runs.plan import StageChange
+from iwae.training.settings import SETTING_NAMES
 
 BUILTIN_PATH = "data/builtin.txt"
 
@@ -24,26 +26,22 @@ class NetworkParameters(Checked):
     code: str = "networks"
 
 
-class StageParameters(Checked):
-    epochs: Natural | None = None
-    lr: Positive | None = None
-
-
-class Schedule(Checked):
-    s1: StageParameters | None = None
-    s2: StageParameters | None = None
-    s3: StageParameters | None = None
-    s4: StageParameters | None = None
-    s5: StageParameters | None = None
-    s6: StageParameters | None = None
-    s7: StageParameters | None = None
-    s8: StageParameters | None = None
+class Stages(Checked):
+    s1: StageChange | None = None
+    s2: StageChange | None = None
+    s3: StageChange | None = None
+    s4: StageChange | None = None
+    s5: StageChange | None = None
+    s6: StageChange | None = None
+    s7: StageChange | None = None
+    s8: StageChange | None = None
 
 
 class EvaluateParameters(Checked):
     samples: Count | None = None
     examples: Count | None = None
     seed: Natural = 0
+    own: str | None = None
 
 
 class PruneParameters(Checked):
@@ -73,18 +71,7 @@ class ProbeParameters(Checked):
     threshold: Annotated[NonNegative, Field(le=1)] = 0.5
 
 
-if TYPE_CHECKING:
-
-    class _Training(Checked):
-        def __getattr__(self, name: str) -> Any: ...
-
-else:
-    _Training = create_model(
-        "Training", __base__=Checked, **{name: (field_type(o), None) for name, o in OPTIONS.items()}
-    )
-
-
-class Parameters(_Training):
+class Parameters(Checked):
     layers: Count = 1
     dataset: Literal["mnist", "omniglot", "mnist_fixed", "fashion_mnist"] = "mnist"
     preset: Literal["quick", "paper", "smoke"] = "quick"
@@ -97,11 +84,12 @@ class Parameters(_Training):
     posterior: str | None = None
     latent: Any = None
     hidden: Any = None
+    own: dict[str, Any] | None = None
     network: NetworkParameters = NetworkParameters()
     data: DataParameters = DataParameters()
     lr: Positive | None = None
     scheduler: Any = None
-    schedule: Schedule = Schedule()
+    schedule: Stages = Stages()
     evaluate: EvaluateParameters = EvaluateParameters()
     prune: PruneParameters = PruneParameters()
     table: TableParameters = TableParameters()
@@ -114,3 +102,13 @@ class Parameters(_Training):
         if len(set(objectives)) < len(objectives):
             raise ValueError("should name each objective once")
         return objectives
+
+
+def read_parameters(values: Any) -> tuple[Parameters, dict[str, Any]]:
+    """Returns the checked parameters, and the settings of training as they were given."""
+    if not isinstance(values, Mapping):
+        raise IwaeError("It should hold keys with values, such as k: 1. Restore it with git.")
+    for name in values:
+        check_choice("A key", name, [*SETTING_NAMES, *Parameters.model_fields])
+    others = {name: value for name, value in values.items() if name not in SETTING_NAMES}
+    return check(Parameters, others), {name: values.get(name) for name in SETTING_NAMES}

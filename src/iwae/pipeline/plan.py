@@ -1,186 +1,255 @@
 """From params.yaml to each stage's effective settings.
 
-A stage reads only its own plan, so it reruns only when its own work changes.
+A stage reads only its own plan, so it reruns only when its own work changes. PyTorch is imported only where the plan
+depends on the data or on the user's code.
 """
 
+import json
+import math
 import re
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from iwae.base.errors import IwaeError
-from iwae.base.import_paths import import_by_path, is_import_path
+from iwae.base.import_paths import import_by_path, is_import_path, own_values_for
 from iwae.base.validation import check
 from iwae.data.readers.options import DataOptions
 from iwae.models.sizes import resolve_sizes
-from iwae.pipeline.own_code import watch_code
-from iwae.pipeline.parameters import BUILTIN_PATH, Parameters, StageParameters
-from iwae.training import recipes
-from iwae.training.options import OPTIONS
-from iwae.training.presets import CONTINUATION_K, PRESETS
+from iwae.pipeline.fingerprints import own_code, own_folder
+from iwae.pipeline.parameters import BUILTIN_PATH, DiagnosticParameters, TableParameters, read_parameters
+from iwae.runs.plan import Plan, Request, plan_run
+from iwae.runs.recipes import CONTINUATION_K, PRESETS, Facts
+from iwae.training.schedule import AnyStage, Schedule
 from iwae.training.schedulers import OWN, resolve_scheduler
-from iwae.training.settings import OWN_CODE, READERS, Settings
+from iwae.training.settings import READERS, Settings
 
-if TYPE_CHECKING:
-    from iwae.pipeline.looking import Seen
-
-Plan = dict[str, Any]
-
-
-def make_plans(values: Any) -> dict[str, Plan]:
-    p = check(Parameters, values)
-    preset, device, prepare = PRESETS[p.preset], _checked_device(p.device), _prepare(p)
-    seen = _look_at_data(p, prepare)
-    recipe, model = seen.recipe if seen else recipes.find_recipe(p.recipe), _model(p, seen)
-    scoring = {"seed": p.evaluate.seed, "device": device}
-    evaluate = scoring | {"backend": p.backend, "samples": p.evaluate.samples or preset.samples}
-    examples = {"examples": p.evaluate.examples or preset.examples}
-    plans = {
-        "prepare": prepare,
-        **model,
-        **_training(p, recipe, seen, model),
-        "evaluate": evaluate | examples,
-        "activity": scoring,
-        "prune": {"threshold": p.prune.threshold},
-        "probe": scoring | p.probe.model_dump(),
-        "export": evaluate | examples | {"all": p.diagnostics.export_all},
-        **_diagnostics(p, scoring, evaluate),
-        **_table_jobs(p, scoring, seen),
-    }
-    stages = [plans[name] for name, _ in p.schedule]
-    plans["report"] = {
-        "preset": p.preset,
-        "recipe": seen.recipe_name if seen else p.recipe,
-        "epochs": [stage["epochs"] for stage in stages],
-        "lr": ", ".join(f"{stage['lr']:.3g}" for stage in stages),
-        "scheduler": stages[0]["scheduler"]["name"],
-        "evaluate.seed": p.evaluate.seed,
-        "prune.threshold": p.prune.threshold,
-    }
-    return plans
+StagePlan = dict[str, Any]
+START_UP_SECONDS = 20  # of the eight stages
+GIVEN_TO_CONSTRUCTORS = ("data", "features", "image_shape", "latent", "heads")
 
 
-def _prepare(p: Parameters) -> Plan:
-    sizes = {"sizes": PRESETS[p.preset].sizes}
-    options = {name: getattr(p.data, name) for name in p.data.changed() if name != "path"}
-    if watch_code([p.data.likelihood], Path(p.network.code)):
-        from iwae.data.splits import likelihood_name
-
-        options["likelihood"] = likelihood_name(import_by_path(p.data.likelihood))
-    checked = check(DataOptions, options)
-    if p.data.path == BUILTIN_PATH:
-        checked.check_builtin(p.dataset)
-        return {"dataset": p.dataset, "options": options} | sizes
-    if p.dataset != "mnist":
-        raise IwaeError(f"dataset is {p.dataset}, but data.path is set too. Set one of them, and restore the other.")
-    if not Path(p.data.path).exists():
-        raise IwaeError(
-            f"data.path is {p.data.path!r}, which does not exist. A queued or --temp experiment sees only files that "
-            f"git tracks: give an absolute path, or add -C {p.data.path}."
-        )
-    return {"path": p.data.path, "options": options} | sizes
+def make_plans(values: Any) -> dict[str, StagePlan]:
+    """Returns each stage's plan, from the content of params.yaml."""
+    return Planner(values).plans()
 
 
-def _look_at_data(p: Parameters, prepare: Plan) -> "Seen | None":
-    """Only where the plan depends on them, since it takes PyTorch."""
-    if p.recipe != "best" and p.budget is None and "path" not in prepare:
-        return None
-    from iwae.pipeline.looking import look_at
-
-    return look_at(p, prepare)
+def planned_source(prepare: StagePlan) -> Path | str:
+    return Path(prepare["path"]) if "path" in prepare else prepare["dataset"]
 
 
-def _model(p: Parameters, seen: "Seen | None") -> dict[str, Plan]:
-    network = p.network
-    options: Plan = {"layers": p.layers if p.layers > 1 else None, "latent": p.latent, "hidden": p.hidden}
-    options |= {"prior": p.prior, "posterior": p.posterior, "encoder": network.encoder, "decoder": network.decoder}
-    options = seen.network(network.kind, options) if seen else options | {"kind": network.kind or "mlp"}
-    kind = str(options.pop("kind"))
-    options = {name: value for name, value in options.items() if value not in (None, "normal")}
-    parts = options | {"network": kind, "likelihood": p.data.likelihood}
-    paths = {role: path for role, path in parts.items() if is_import_path(path)}
-    if kind == "mlp" and not {"encoder", "decoder"} & set(options):  # one spelling, so that stages are shared
-        options["latent"], options["hidden"] = resolve_sizes(options.pop("layers", 1), p.latent, p.hidden)
-    if kind != "mlp" or set(options) != {"latent", "hidden"}:
-        from iwae.models.architectures import (
-            check_options,
-        )  # imports PyTorch, which the paper's model need not wait for
+def planned_model(plans: dict[str, StagePlan], data: Any) -> Any:
+    from iwae.models.architectures import build_model
+    from iwae.pipeline.loading import with_own_likelihood
 
-        check_options(kind, options)
-    own = watch_code(paths.values(), Path(network.code))
-    return {"init": {"kind": kind, "seed": p.seed or 0, **options}, "network": own and own | {"paths": paths}}
+    return build_model(with_own_likelihood(data, plans["network"]), **plans["init"], own=plans["network"].get("own"))
 
 
-def _training(p: Parameters, recipe: recipes.Recipe, seen: "Seen | None", model: dict[str, Plan]) -> dict[str, Plan]:
-    given_settings = {name: getattr(p, name) for name in OPTIONS}
-    if p.recipe == "released" and model["init"]["kind"] == "table" and p.k in (None, 1):
-        from iwae.training.best import TABLE_K
+class Planner:
+    def __init__(self, values: Any) -> None:
+        self.values, (self.p, settings) = values, read_parameters(values)
+        own_folder(values)
+        p, network = self.p, self.p.network
+        self.own = {name: value for name, value in (p.own or {}).items() if value is not None}
+        # params.yaml holds the defaults too, so these values leave the choice open.
+        recipe, layers = None if p.recipe == "released" else p.recipe, None if p.layers == 1 else p.layers
+        settings["k"] = None if recipe is None and settings["k"] == 1 and type(settings["k"]) is int else settings["k"]
+        parts = {"kind": network.kind, "encoder": network.encoder, "decoder": network.decoder}
+        parts |= {"prior": p.prior, "posterior": p.posterior}
+        sizes, changes = {"layers": layers, "latent": p.latent, "hidden": p.hidden}, [own for _, own in p.schedule]
+        length: dict[str, Any] = {"preset": p.preset, "changes": changes, "budget": p.budget}
+        self.request = Request(recipe, parts | sizes, settings, lr=p.lr, scheduler=p.scheduler, **length)
+        self.scoring = {"seed": p.evaluate.seed, "device": _checked_device(p.device)}
+        self.prepare, self.facts = self._prepare(), Facts()
+        self.data: Any = None
+        if p.recipe == "best" or p.budget is not None or "path" in self.prepare:
+            self._look_at_the_data()
 
-        given_settings["k"] = TABLE_K  # k: 1 belongs to the default recipe, which a table replaces
-    settings = recipe.resolve(**given_settings)
-    if own := watch_code([getattr(settings, name) for name in OWN_CODE], Path(p.network.code)):
-        settings.imported()
-    scheduler, defaults = resolve_scheduler(p.scheduler), PRESETS[p.preset].schedule(recipe)
-    if seen and p.budget is not None:
-        defaults = seen.sized_to(p.budget, model, settings.imported(), p.backend, p.device)
-    scheduled = scheduler["name"] != "constant"
-    stages, nominal = [], []
-    for default, (_, given) in zip(defaults, p.schedule, strict=True):
-        given = given or StageParameters()
-        lr = given.lr or p.lr or (defaults[0] if scheduled else default).lr  # a scheduler replaces the recipe's decay
-        stages.append(default._replace(epochs=default.epochs if given.epochs is None else given.epochs, lr=lr))
-        nominal.append({"nominal": defaults[0].lr} if own and not (given.lr or p.lr) else {})
-    if scheduler["name"] not in OWN:
-        _try_scheduler(stages, settings, scheduler)
-    span = {"span": sum(stage.epochs for stage in stages)} if scheduler["name"] == "cosine" else {}
-
-    def stage_plan(stage: recipes.AnyStage, settings: Settings, scheduler: Plan) -> Plan:
+    def plans(self) -> dict[str, StagePlan]:
+        p, preset, run = self.p, PRESETS[self.p.preset], self.run
+        evaluate = self.scoring | {"backend": p.backend, "samples": p.evaluate.samples or preset.samples}
+        examples = {"examples": p.evaluate.examples or preset.examples}
+        own_metrics = p.evaluate.own and self.scoring | {"function": p.evaluate.own, "own": self._own_values("metrics")}
+        self._check_own_values()
         return {
-            "epochs": stage.epochs,
-            "lr": stage.lr,
-            "settings": settings.with_at_most(stage.k).model_dump(),
-            "scheduler": scheduler,
-            "backend": p.backend,
-            "device": p.device,
-            **own,
-            **(seen.steps(stage, settings) if seen else {}),
+            "prepare": self.prepare,
+            **self.model,
+            **self._training(),
+            "evaluate": evaluate | examples,
+            "own": own_metrics or {},
+            "activity": self.scoring,
+            "prune": {"threshold": p.prune.threshold},
+            "probe": self.scoring | p.probe.model_dump(),
+            "export": evaluate | examples | {"all": p.diagnostics.export_all},
+            **self._diagnostics(evaluate),
+            **self._table_jobs(),
+            "report": {
+                "preset": p.preset,
+                "recipe": run.recipe,
+                "epochs": [stage.epochs for stage in run.stages],
+                "lr": ", ".join(f"{stage.lr:.3g}" for stage in run.stages),
+                "scheduler": run.scheduler["name"],
+                "evaluate.seed": p.evaluate.seed,
+                "prune.threshold": p.prune.threshold,
+                **{f"own.{name}": value for name, value in self.own.items()},
+            },
         }
 
-    plans = {f"s{i + 1}": stage_plan(stage, settings, scheduler) | span | nominal[i] for i, stage in enumerate(stages)}
-    for objective in p.continue_with:
-        estimator: Plan = {name: None for name, (choice, _) in READERS.items() if choice == "objective"}
-        estimator |= {"k": CONTINUATION_K[objective], "objective": objective}
-        changed = recipe.resolve(**given_settings | estimator)
-        plans[f"continue_{objective}"] = stage_plan(stages[-1], changed, resolve_scheduler(None)) | nominal[-1]
-    return plans
+    @cached_property
+    def run(self) -> Plan:
+        plan = plan_run(self.request, self.facts)
+        if plan.budget is None:
+            return plan
+        from iwae.base.progress import log
+        from iwae.runs.budget import describe, measure_paces
+
+        assert self.data is not None
+        seconds = plan.budget - min(START_UP_SECONDS, plan.budget / 2)
+        timed = replace(plan, settings=plan.settings.imported(self.own), budget=seconds)
+        model = planned_model(self.model, self.data)
+        paces, _ = measure_paces(timed, model, self.data, self.p.backend, self.p.device, who="pipeline")
+        plan = plan_run(replace(self.request, budget=f"{seconds:f}s"), self.facts, paces=paces)
+        log.info(f"The budget allows {describe(plan.stages)}.")
+        return plan
+
+    @cached_property
+    def model(self) -> dict[str, StagePlan]:
+        """The plans `init` and `network`."""
+        plan = plan_run(self.request, self.facts)
+        options = {name: value for name, value in plan.network.items() if value != "normal"}
+        kind = options.pop("kind")
+        parts = options | {"network": kind, "likelihood": self.p.data.likelihood}
+        paths = {role: path for role, path in parts.items() if is_import_path(path)}
+        if kind == "mlp" and not {"encoder", "decoder"} & set(options):  # one spelling, so that stages are shared
+            options["latent"], options["hidden"] = resolve_sizes(options.pop("layers", 1), self.p.latent, self.p.hidden)
+        if kind != "mlp" or set(options) != {"latent", "hidden"}:
+            from iwae.models.architectures import check_options
+
+            check_options(kind, options)
+        network = {"paths": paths, "own": self._own_values("model")} if paths else {}
+        return {"init": {"kind": kind, "seed": plan.settings.seed, **options}, "network": network}
+
+    def _prepare(self) -> StagePlan:
+        p, sizes = self.p, {"sizes": PRESETS[self.p.preset].sizes}
+        options = {name: getattr(p.data, name) for name in p.data.changed() if name != "path"}
+        if is_import_path(p.data.likelihood):
+            from iwae.data.dataset import likelihood_name
+
+            options["likelihood"] = likelihood_name(import_by_path(p.data.likelihood))
+        checked = check(DataOptions, options)
+        if p.data.path == BUILTIN_PATH:
+            checked.check_builtin(p.dataset)
+            return {"dataset": p.dataset, "options": options} | sizes
+        if p.dataset != "mnist":
+            raise IwaeError(
+                f"dataset is {p.dataset}, but data.path is set too. Set one of them, and restore the other."
+            )
+        if not Path(p.data.path).exists():
+            raise IwaeError(
+                f"data.path is {p.data.path!r}, which does not exist. A queued or --temp experiment sees only "
+                f"files that git tracks: give an absolute path, or add -C {p.data.path}."
+            )
+        return {"path": p.data.path, "options": options} | sizes
+
+    def _look_at_the_data(self) -> None:
+        """Also puts the likelihood that suits the request into the plan of `prepare`."""
+        from iwae.base.progress import silenced
+        from iwae.runs.loading import facts_of, load_for
+
+        with silenced():  # that stage says what there is to say
+            self.data, self.prepare["options"] = load_for(
+                self.request, planned_source(self.prepare), self.prepare["options"]
+            )
+        self.facts = facts_of(self.data, self.p.device)
+
+    def _training(self) -> dict[str, StagePlan]:
+        run = self.run
+        run.settings.imported(self.own)  # finds a wrong import path now
+        if run.scheduler["name"] not in OWN:
+            _try_scheduler(Schedule(run.stages, run.settings, scheduler=run.scheduler))
+        span = {"span": sum(stage.epochs for stage in run.stages)} if run.scheduler["name"] == "cosine" else {}
+        plans = {
+            f"s{number}": self._training_stage(stage, run.settings, nominal) | {"scheduler": run.scheduler} | span
+            for number, (stage, nominal) in enumerate(zip(run.stages, run.nominal, strict=True), start=1)
+        }
+        for objective in self.p.continue_with:
+            estimator: dict[str, Any] = {name: None for name, (choice, _) in READERS.items() if choice == "objective"}
+            estimator |= {"k": CONTINUATION_K[objective], "objective": objective}
+            settings = plan_run(
+                replace(self.request, settings={**self.request.settings, **estimator}), self.facts
+            ).settings
+            plans[f"continue_{objective}"] = self._training_stage(run.stages[-1], settings, run.nominal[-1])
+        return plans
+
+    def _training_stage(self, stage: AnyStage, settings: Settings, nominal: float | None) -> StagePlan:
+        plan = {"epochs": stage.epochs, "lr": stage.lr, "settings": settings.with_at_most(stage.k).model_dump()}
+        plan |= {"scheduler": resolve_scheduler(None), "backend": self.p.backend, "device": self.p.device}
+        plan |= {"nominal": nominal} if settings.own_optimizer else {}
+        plan |= {"own": own} if (own := self._own_values("training")) else {}
+        if self.data is not None:
+            whole = math.floor if settings.drop_last else math.ceil
+            plan["steps"] = stage.epochs * whole(len(self.data.train) / settings.batch_size)
+        return plan
+
+    def _own_values(self, purpose: str) -> dict[str, Any]:
+        """The values under `own` that the user's code for this purpose names."""
+        each = (own_values_for(import_by_path(path), self.own) for path in own_code(self.values, purpose).values())
+        return {name: value for values in each for name, value in values.items()}
+
+    def _check_own_values(self) -> None:
+        taken = {name for purpose in ("model", "training", "metrics") for name in self._own_values(purpose)}
+        pipeline = Path("dvc.yaml").read_text() if self.own and Path("dvc.yaml").exists() else ""
+        for name in self.own:
+            if name in GIVEN_TO_CONSTRUCTORS:
+                raise IwaeError(f"own.{name} has the name of an argument that iwae passes itself. Choose another name.")
+            if name not in taken and not re.search(rf"\bown\.{re.escape(name)}\b", pipeline):
+                raise IwaeError(
+                    f"own.{name} has no effect: no class or function named in these parameters takes {name}. "
+                    "Name one that does, or set it to null."
+                )
+
+    def _table_jobs(self) -> dict[str, StagePlan]:
+        """They are off, with empty plans, unless the data are one table."""
+        table, source, is_possible = self.p.table, self.scoring | {"path": self.p.data.path}, False
+        plans = {
+            "impute": source | {"level": table.level, "draws": table.draws},
+            "score": source,
+            "sample": self.scoring | {"count": table.samples, "given": table.given},
+        }
+        if self.data is not None and "path" in self.prepare:
+            from iwae.data.readers.read import is_one_table
+
+            is_possible = is_one_table(self.p.data.path) and self.data.schema.tabular
+        if table.jobs and not is_possible:
+            raise IwaeError("table.jobs is true, but data.path is not one table. Leave it null, or name a table.")
+        is_on = table.jobs if table.jobs is not None else is_possible and self.data and self.data.schema.jobs_by_default
+        if not is_on:
+            _refuse_changes("table", table, TableParameters(jobs=table.jobs), "the jobs for a table are off")
+        return {name: plan if is_on else {} for name, plan in plans.items()}
+
+    def _diagnostics(self, evaluate: StagePlan) -> dict[str, StagePlan]:
+        """One that is off has an empty plan."""
+        given, smoke = self.p.diagnostics, self.p.preset == "smoke"
+        costly = {"examples": given.examples or (4 if smoke else 40), "steps": given.steps or (20 if smoke else None)}
+        plans = {
+            "ais": evaluate | costly,
+            "bdmc": self.scoring | costly,
+            "gap": self.scoring | costly,
+            "units_curve": evaluate | {"examples": given.examples or 1000},
+        }
+        on = given.model_dump() | {"ais": given.ais or given.gap}  # the gap needs AIS's estimate of log p(x)
+        if not (on["ais"] or on["bdmc"]):
+            used: Any = {"units_curve": given.units_curve, "examples": given.examples if given.units_curve else None}
+            unchanged = DiagnosticParameters(export_all=given.export_all, **used)
+            _refuse_changes("diagnostics", given, unchanged, "no diagnostic that reads it is on")
+        return {name: plan if on[name] else {} for name, plan in plans.items()}
 
 
-def _table_jobs(p: Parameters, scoring: Plan, seen: "Seen | None") -> dict[str, Plan]:
-    """They are off, with empty plans, unless the data are one table."""
-    table, source = p.table, scoring | {"path": p.data.path}
-    plans = {
-        "impute": source | {"level": table.level, "draws": table.draws},
-        "score": source,
-        "sample": scoring | {"count": table.samples, "given": table.given},
-    }
-    possible = seen is not None and seen.is_one_table(Path(p.data.path))
-    if table.jobs and not possible:
-        raise IwaeError("table.jobs is true, but data.path is not one table. Leave it null, or name a table.")
-    on = table.jobs if table.jobs is not None else possible and seen is not None and seen.data.schema.jobs_by_default
-    return {name: plan if on else {} for name, plan in plans.items()}
-
-
-def _diagnostics(p: Parameters, scoring: Plan, evaluate: Plan) -> dict[str, Plan]:
-    """One that is off has an empty plan."""
-    given, smoke = p.diagnostics, p.preset == "smoke"
-    costly = {"examples": given.examples or (4 if smoke else 40), "steps": given.steps or (20 if smoke else None)}
-    plans = {
-        "ais": evaluate | costly,
-        "bdmc": scoring | costly,
-        "gap": scoring | costly,
-        "units_curve": evaluate | {"examples": given.examples or 1000},
-    }
-    on = given.model_dump() | {"ais": given.ais or given.gap}  # the gap needs AIS's estimate of log p(x)
-    return {name: plan if on[name] else {} for name, plan in plans.items()}
+def _refuse_changes(section: str, given: Any, unchanged: Any, reason: str) -> None:
+    for name, value in given:
+        if value != (usual := getattr(unchanged, name)):
+            raise IwaeError(f"{section}.{name} has no effect, because {reason}. Set it back to {json.dumps(usual)}.")
 
 
 def _checked_device(name: str) -> str:
@@ -190,9 +259,6 @@ def _checked_device(name: str) -> str:
     return name
 
 
-def _try_scheduler(stages: list[recipes.AnyStage], settings: Settings, scheduler: Plan) -> None:
-    from iwae.training.course import Course
-
-    course = Course(stages, settings, scheduler=scheduler)
-    if course.epochs and not course.needs_validation:
-        course.hyperparameters(course.epochs[-1], [])
+def _try_scheduler(schedule: Schedule) -> None:
+    if schedule.epochs and not schedule.needs_validation:
+        schedule.hyperparameters(schedule.epochs[-1], [])

@@ -11,14 +11,14 @@ from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from iwae.base.plotting import BLUE, GREY, shortened
 from iwae.data.splits import Split
 from iwae.evaluation.activity import Activity
 from iwae.models.densities import Density
 from iwae.models.model import Model
 from iwae.models.moments import ACTIVE_FROM
 from iwae.models.trace import drawn
-from iwae.report import tables
-from iwae.report.drawing import BLUE, GREY, shortened
+from iwae.report import column_plots
 from iwae.report.pictures import data_grid
 from iwae.sheets.columns import FEWEST_HOLDERS
 
@@ -28,7 +28,7 @@ MAPPED, FEWEST, MOST_CLASSES, MOST_UNITS, STEPS, REACH = 1000, 8, 10, 10, 10, 2.
 
 def code_pictures(model: Model, test: Split, activity: Activity, seed: int) -> dict[str, Any]:
     """By name. There are none without an active unit, or with only a few examples."""
-    units, test = active_units(activity), test[:MAPPED]
+    units, test = active_units(activity), test.subset(MAPPED, seed)
     if not units or len(test) < FEWEST:
         return {}
     codes = model.codes(test, seed)
@@ -38,7 +38,7 @@ def code_pictures(model: Model, test: Split, activity: Activity, seed: int) -> d
     if model.schema.image_shape is None:
         names = [f"unit {unit + 1}" + f", layer {layer + 1}" * (len(codes) > 1) for layer, unit in units[:MOST_UNITS]]
         means = torch.stack([values[unit].mean(1) for unit in units[:MOST_UNITS]], 1)
-        return pictures | {"units_by_column": tables.units_by_column(model, test.observed(seed), means, names)}
+        return pictures | {"units_by_column": column_plots.units_by_column(model, test.observed(seed), means, names)}
     return pictures | {
         "traversals": data_grid(model, traversals(model, codes, units[:MOST_UNITS]), STEPS),
         "interpolations": data_grid(model, interpolations(model, [layer[: 2 * MOST_UNITS] for layer in codes]), STEPS),

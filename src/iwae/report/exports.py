@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from iwae.base.csv_files import as_text, write_table
 from iwae.base.errors import IwaeError
 from iwae.base.files import PathLike
-from iwae.base.spreadsheets import as_text, write_table
 from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.probe import all_codes

@@ -12,7 +12,9 @@ import jinja2
 import numpy as np
 
 from iwae.base.import_paths import label
-from iwae.data.splits import Data
+from iwae.base.plotting import as_png, styled
+from iwae.data.dataset import Data
+from iwae.data.splits import Split
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.estimate import Estimate
 from iwae.models.baseline import independent_nll
@@ -20,11 +22,11 @@ from iwae.models.run import Run
 from iwae.objectives import OBJECTIVES
 from iwae.report import charts
 from iwae.report.codes import code_pictures, mapped_units
-from iwae.report.drawing import as_png, styled
 from iwae.report.pictures import extreme_pictures, model_pictures
 from iwae.report.published import published_range, published_result
 from iwae.report.table_findings import TableFindings, study_table
-from iwae.training.verdict import why_overfitted, why_unfinished, why_useless
+from iwae.runs.curves import curves, paired_bounds
+from iwae.training.diagnosis import why_overfitted, why_unfinished, why_useless
 
 
 @dataclass
@@ -38,7 +40,20 @@ class Findings:
     settings: dict[str, Any] = field(default_factory=dict)  # those that the run does not hold
     before: dict[str, Any] | None = None  # the run's settings before a change of objective
     seed: int = 0
-    held_out: bool = True  # or else the training examples stand in for the test examples
+    tested: str = "test"  # or "training" if none was held out, or "given" if the model has no record of its rows
+    history: list[dict[str, float]] = field(default_factory=list)  # of the whole training, if `run` is an earlier epoch
+
+    def __post_init__(self) -> None:
+        self.history = self.history or self.run.history
+
+    @property
+    def is_earlier_epoch(self) -> bool:
+        return len(self.history) > len(self.run.history)
+
+    @cached_property
+    def scored(self) -> Split:
+        """The test examples that the estimate covers."""
+        return self.data.test.subset(len(self.estimates["test"].per_example), self.seed)
 
     @cached_property
     def table(self) -> TableFindings | None:
@@ -55,17 +70,17 @@ def draw_figures(findings: Findings) -> dict[str, bytes]:
     run, test, stages = findings.run, findings.estimates["test"], findings.stage_epochs
     with styled():
         figures = model_pictures(run.model, findings.data.test, findings.seed)
-        figures |= extreme_pictures(run.model, findings.data.test, findings.order, findings.seed)
+        figures |= extreme_pictures(run.model, findings.scored, findings.order, findings.seed)
         figures |= code_pictures(run.model, findings.data.test, findings.activity, findings.seed)
         figures |= findings.table.figures if findings.table else {}
         for layer, variances in enumerate(findings.activity, start=1):
             figures[f"activity_layer{layer}"] = charts.activity_histogram(variances)
-        if run.history:
-            bounds = charts.paired_bounds(run.history)
-            figures["learning_curve"] = charts.curves(run.history, bounds, "NLL bound (nats)", stages)
-        if run.history and "active_units_1" in run.history[-1]:
+        if findings.history:
+            bounds = paired_bounds(findings.history)
+            figures["learning_curve"] = curves(findings.history, bounds, "NLL bound (nats)", stages)
+        if findings.history and "active_units_1" in findings.history[-1]:
             layers = {f"active_units_{layer + 1}": f"layer {layer + 1}" for layer in range(len(run.model.units))}
-            figures["active_units"] = charts.curves(run.history, layers, "active units", stages)
+            figures["active_units"] = curves(findings.history, layers, "active units", stages)
         if test.samples > 1:
             figures["bound_by_samples"] = charts.bound_by_samples(findings.estimates)
             figures["ess"] = charts.ess_histogram(test)
@@ -90,18 +105,20 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
     }
     return environment.get_template("page.html").render(
         run=run,
-        tested="test" if findings.held_out else "training",
+        tested=findings.tested,
+        available=len(data.test),
+        trained_epochs=len(findings.history) if findings.is_earlier_epoch else None,
         model=run.model,
         data=run.model.schema,
         objective=_objective(findings),
         scores={name: estimate.metrics() for name, estimate in findings.estimates.items()},
-        baseline=independent_nll(run.model, data.train, data.test[: len(findings.order)], findings.seed),
+        baseline=independent_nll(run.model, data.train, findings.scored, findings.seed),
         alerts=list(
             filter(None, [why_useless(run, data) or why_overfitted(run) or why_unfinished(run), test.warning()])
         ),
         loose=bool(test.warning()),
         last_gain=test._last_gain(),
-        paired="seen_nll" in charts.paired_bounds(run.history),
+        paired="seen_nll" in paired_bounds(run.history),
         extremes=_extreme_rows(findings),
         labelled=data.test.labels is not None,
         paper_range=published_range(run),
@@ -121,7 +138,7 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
 
 def _extreme_rows(findings: Findings) -> list[list[dict[str, Any]]]:
     """The five likeliest test rows, each beside one of the five least likely."""
-    test, scores, order = findings.data.test, findings.estimates["test"].per_example, findings.order
+    test, scores, order = findings.scored, findings.estimates["test"].per_example, findings.order
 
     def described(i: int) -> dict[str, Any]:
         return {"row": int(test.rows[i]) + 1, "nll": -float(scores[i])}

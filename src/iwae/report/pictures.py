@@ -8,13 +8,13 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from iwae.base.plotting import image_grid
 from iwae.data.splits import Split
 from iwae.models.chain import Chain
 from iwae.models.model import Model
 from iwae.models.networks import TanhMLP
 from iwae.models.trace import at_mean
-from iwae.report import tables
-from iwae.report.drawing import image_grid
+from iwae.report import column_plots
 from iwae.sheets.column_types import plain_column
 
 MOST_WEIGHT_TILES, EXTREMES = 400, 30
@@ -26,15 +26,15 @@ def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
         return {}
     if model.schema.image_shape is None:
         x = test[:500].observed(seed)
-        pictures: dict[str, Any] = {"reconstructions": tables.reconstructions(model, x, reconstruct(model, x))}
+        pictures: dict[str, Any] = {"reconstructions": column_plots.reconstructions(model, x, reconstruct(model, x))}
         names = model.schema.columns or [f"column {number + 1}" for number in range(x.shape[1])]
         columns = [
             plain_column(name, 0, cells.double().numpy())
-            for name, cells in zip(names[: tables.MOST_PANELS], x.T, strict=False)
+            for name, cells in zip(names[: column_plots.MOST_PANELS], x.T, strict=False)
         ]
-        pictures["samples"] = tables.marginals(columns, x, model.sample(2000, seed=seed, mean=False).cpu())
+        pictures["samples"] = column_plots.marginals(columns, x, model.sample(2000, seed=seed, mean=False).cpu())
         return pictures | {
-            name: tables.weight_map(model, rows) for name, rows in outer_weights(model).items() if rows.ndim == 2
+            name: column_plots.weight_map(model, rows) for name, rows in outer_weights(model).items() if rows.ndim == 2
         }
     x = test[:50].observed(seed)
     # Each row of examples above its reconstructions.

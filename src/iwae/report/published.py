@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from iwae.models.run import Run
 from iwae.models.sizes import PAPER_LATENT, resolve_sizes
-from iwae.training.presets import CONTINUATION_K
-from iwae.training.recipes import RECIPES, paper_schedule, resolve_settings
+from iwae.runs.recipes import CONTINUATION_K, RECIPES, paper_schedule
 
 
 class Published(NamedTuple):
@@ -102,7 +101,7 @@ def _training_differences(run: Run, before: dict[str, Any] | None) -> list[str]:
         reasons.append("k changed during training")
     if run.step != len(rates) * math.ceil(SIZES[run.model.schema.name][0] / BATCH):
         reasons.append("the batches or the training set differ from the paper's")
-    expected = resolve_settings(recipe).model_dump(exclude={"k", "objective", "seed"})
+    expected = RECIPES[recipe].resolve().model_dump(exclude={"k", "objective", "seed"})
     if changed := [name for name, value in expected.items() if (before or run.settings).get(name) != value]:
         reasons.append(f"the paper used other settings for {', '.join(changed)}")
     return reasons

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from iwae.data.splits import Data
+from iwae.data.dataset import Data
 from iwae.models.run import Run
-from iwae.report import tables
+from iwae.report import column_plots
 from iwae.tables import sampling
 from iwae.tables.jobs import Jobs
 
@@ -29,11 +29,11 @@ def study_table(run: Run, data: Data, seed: int) -> TableFindings:
     splits = [split[:SCORED_ROWS] for split in dict.fromkeys(data.splits().values())]
     real, drawn = torch.cat([split.observed() for split in splits]), sampling.new_rows(run.model, SAMPLES, seed)
     modelled, gaps = jobs.filler.columns, real.isnan().double().mean(0).tolist()
-    figures = {"samples": tables.marginals(modelled, real, drawn)}
+    figures = {"samples": column_plots.marginals(modelled, real, drawn)}
     if len(modelled) > 1:
-        figures["correlations"] = tables.correlations(modelled, jobs.filler.space, real, drawn)
+        figures["correlations"] = column_plots.correlations(modelled, jobs.filler.space, real, drawn)
     if any(gaps):
-        figures["gaps"] = tables.gaps(modelled, gaps)
+        figures["gaps"] = column_plots.gaps(modelled, gaps)
     shares = iter(gaps)
     columns = [{"name": c.name, "kind": c.kind, "gaps": next(shares) if c.modelled else None} for c in jobs.columns]
     scores, rows = jobs.scores(real, with_values=False), np.concatenate([split.rows for split in splits])

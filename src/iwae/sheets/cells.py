@@ -23,6 +23,7 @@ from iwae.sheets.times import Times, parse_times, spell_times
 NEVER_WORDS = frozenset({"?", ".", "..", "...", ":", "#n/a", "<na>"})
 GAP_MARKS = NEVER_WORDS | {"", "na", "n/a", "n.a.", "nan", "nat", "null", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 TICKS = frozenset({"x", "✓", "✔", "y", "yes", "true", "1", "checked"})  # one tick box may hold several of these
+SPREADSHEET_ERROR = re.compile(r"#(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC)!|#NAME\?|Err:\d+")
 SAMPLE_CELLS = 200
 
 
@@ -116,8 +117,8 @@ class Cells:
         """As `distinct`, with the spellings of one word joined under the commonest. Gaps and unknown cells get -1."""
         codes, cells = self.distinct
         counts = np.bincount(codes, minlength=len(cells))
-        keys = list(map(level_key, cells))
-        spelling = {keys[index]: cells[index] for index in np.argsort(counts, kind="stable") if cells[index]}
+        keys = ["" if SPREADSHEET_ERROR.fullmatch(cell) else level_key(cell) for cell in cells]
+        spelling = {keys[index]: cells[index] for index in np.argsort(counts, kind="stable") if keys[index]}
         numbers = {key: number for number, key in enumerate(sorted(spelling))}
         return np.array([numbers.get(key, -1) for key in keys])[codes], [spelling[key] for key in numbers]
 

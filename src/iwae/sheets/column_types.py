@@ -11,7 +11,7 @@ import numpy as np
 
 from iwae.base.errors import IwaeError
 from iwae.sheets import identifiers
-from iwae.sheets.cells import TICKS, Cells
+from iwae.sheets.cells import SPREADSHEET_ERROR, TICKS, Cells
 from iwae.sheets.columns import CLASSES, FEWEST_HOLDERS, KINDS, LEFT_OUT, RARE, Column
 from iwae.sheets.numbers import pattern_of
 from iwae.sheets.times import looks_like_times, zone_of
@@ -20,7 +20,9 @@ FEW_VALUES, MOST_LEVELS, MANY_WORDS = 12, 1000, 20
 HARMLESS = re.compile(r"-?\d\d?(\.\d)?|true|false", re.IGNORECASE)  # levels that give nothing away, however rare
 MOSTLY_EMPTY = 0.75  # beyond this share, and under the headers below, an empty cell among words means "nothing to say"
 REMARKS = frozenset({"flag", "flags", "note", "notes", "footnote", "comment", "comments", "remark", "remarks"})
-NO_VALUE = re.compile(r"n\.d\.|none|#.*[!?]|err:\d+", re.IGNORECASE)  # among numbers these are never classes
+NO_VALUE = re.compile(
+    rf"n\.d\.|none|{SPREADSHEET_ERROR.pattern}", re.IGNORECASE
+)  # among numbers these are never classes
 MISSING_CODE = re.compile(r"-?(9+[6-9]|88+|77+)(\.9+)?|-[1-9]0+|-[1789]")
 
 

@@ -139,6 +139,8 @@ def _names_are_numbers(grid: Grid, row: Row, below: Sequence[Row]) -> bool:
 def _continues_header(row: Row, below: Sequence[Row]) -> bool:
     """As a row of units does, or Qualtrics' questions."""
     has_no_value = row.misfits > 0 and not row.fits and not any(cell[:1] in ("<", ">", "#") for cell in row.cells)
+    if set(row.cells) == {"", "-"} and not any("-" in other.cells for other in below):  # a dash stands for no unit
+        return True
     return has_no_value and any(other.fits for other in below) and not _recurring(row, below)
 
 

@@ -17,11 +17,11 @@ from iwae.base.errors import IwaeError
 from iwae.base.progress import silenced
 from iwae.base.validation import check, check_choice, check_count
 from iwae.data.columns import from_model
+from iwae.data.dataset import Data
 from iwae.data.readers.examples import Request
 from iwae.data.readers.options import DataOptions
 from iwae.data.readers.read import open_table
 from iwae.data.schema import MOST_PLACES, Schema
-from iwae.data.splits import Data
 from iwae.models.run import Run
 from iwae.sheets.cells import spell
 from iwae.sheets.column_types import plain_column

@@ -6,12 +6,12 @@ from typing import Any
 
 from iwae.base.progress import log, silenced
 from iwae.base.validation import check
-from iwae.data.readers.assemble import assemble_data
+from iwae.data.dataset import Data
+from iwae.data.readers.assemble import assemble_splits
 from iwae.data.readers.examples import Request
-from iwae.data.readers.matching import training_data
+from iwae.data.readers.load import training_data
 from iwae.data.readers.options import DataOptions
 from iwae.data.readers.read import open_table
-from iwae.data.splits import Data
 from iwae.models.run import Run
 from iwae.tables.jobs import Jobs, check_tabular
 from iwae.tables.table import Table
@@ -22,7 +22,7 @@ def load_for_training(source: Any, **options: Any) -> tuple[Data, Table]:
     options |= {"likelihood": "mixed", "validation_fraction": 0, "test_fraction": 0}
     request = Request(check(DataOptions, options))
     sheet = open_table(source, request)
-    data = assemble_data(source, None, None, replace(request, sheet=sheet))
+    data = Data(*assemble_splits(source, None, None, replace(request, sheet=sheet)))
     check_tabular(schema := data.schema)
     with silenced():  # it has all been said once
         return data, Table.read(sheet, Request(DataOptions(), schema.columns, schema, schema.table))

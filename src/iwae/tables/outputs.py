@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from iwae.base.csv_files import as_text
 from iwae.base.opening import suffix
 from iwae.base.progress import log
-from iwae.base.spreadsheets import as_text
 from iwae.sheets.grid import Patch
 from iwae.sheets.sheet import Sheet
 from iwae.sheets.writing import NewTable, with_guards, write_back

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from iwae.base.errors import IwaeError
 from iwae.data.columns import first_present, for_model, from_model
-from iwae.data.readers.columns import as_list
+from iwae.data.readers.column_roles import as_list
 from iwae.data.readers.examples import Request
-from iwae.data.readers.tables import find_roles, read_columns
+from iwae.data.readers.tabular import find_roles, read_columns
 from iwae.sheets.cells import Cells
 from iwae.sheets.columns import Column
 from iwae.sheets.grid import Fill, Patch

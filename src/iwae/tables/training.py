@@ -10,18 +10,19 @@ from torch import Tensor
 
 from iwae import __version__
 from iwae.base.validation import check_count
-from iwae.data.splits import Data, Split
+from iwae.data.dataset import Data
+from iwae.data.splits import Split
 from iwae.models.architectures import build_model
 from iwae.models.model import Model
 from iwae.models.run import Run
+from iwae.runs.plan import Request, StageChange, plan_run
+from iwae.runs.recipes import Facts, best_epochs
 from iwae.sheets.columns import Column
 from iwae.tables.filling import MOST_PROBES, Filler, hide
-from iwae.training.best import TABLE_K, best_recipe, shaped
-from iwae.training.course import Course
 from iwae.training.hooks import ShowProgress
 from iwae.training.loop import Training
-from iwae.training.recipes import AnyStage
 from iwae.training.resuming import Resume
+from iwae.training.schedule import AnyStage, Schedule
 
 HIDDEN_SHARE, STAGES_WITH_HIDDEN_CELLS = 0.12, 6
 SAVE_SECONDS = 3.0
@@ -36,22 +37,21 @@ def resume_files(data: Data, seed: int, folder: Path) -> list[Path]:
 def train_on(data: Data, seed: int, device: str = "cpu", epochs: int | None = None, resume: Sequence[Path] = ()) -> Run:
     """Some cells stay hidden until the filler is calibrated on them. The last stages then learn from those too."""
     train, columns = data.train, data.schema.modelled
-    recipe, hidden = best_recipe(data.schema, len(train)), torch.zeros(train.shape, dtype=torch.bool)
+    lengths = [] if epochs is None else best_epochs(check_count("epochs", epochs))
+    request = Request(settings={"seed": seed}, changes=[StageChange(epochs=count) for count in lengths])
+    plan, hidden = plan_run(request, Facts("table", len(train))), torch.zeros(train.shape, dtype=torch.bool)
     hidden[: 2 * MOST_PROBES] = hide(train.values[: 2 * MOST_PROBES], HIDDEN_SHARE, seed)
     shown = replace(train, values=train.values.masked_fill(hidden, torch.nan))
-    run, settings = Run(build_model(data, seed=seed, **recipe.network)), recipe.resolve(k=TABLE_K, seed=seed)
-    stages, files = recipe.stages, iter(resume)
-    if epochs is not None:
-        counts = shaped(check_count("epochs", epochs))
-        stages = tuple(stage._replace(epochs=count) for stage, (count, _) in zip(stages, counts, strict=True))
+    run, stages, files = Run(build_model(data, seed=seed, **plan.network)), plan.stages, iter(resume)
 
     def go_on(rows: Split, part: Sequence[AnyStage], title: str) -> None:
-        training = Training(run, Data(rows), Course(part, settings, run.epoch), "reference", device)
+        training = Training(run, Data(rows), Schedule(part, plan.settings, run.epoch), "reference", device)
         training.train([ShowProgress(title)], Resume(next(files), SAVE_SECONDS) if resume else None)
 
     go_on(shown, stages[:STAGES_WITH_HIDDEN_CELLS], "Training")
     early = Filler.around(run.model, columns, shown.values)
     early.calibrate(train.values, hidden, shown.values)
+    run.model.seen_rows = ()  # the rows with hidden cells are in no file
     go_on(train, stages[STAGES_WITH_HIDDEN_CELLS:], "Finishing")
     run.table_state = Filler.around(run.model, columns, train.values, early.state).state
     return run

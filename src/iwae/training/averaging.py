@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from iwae.models.run import Run
-from iwae.training.optimizers import UNAVERAGED, trainable
+from iwae.training.optimizers.building import UNAVERAGED, trainable
 
 STEPS_BETWEEN_UPDATES = 8
+EARLY_STEPS = 32  # each of which updates it, or a very short run would end with its first weights
 
 
 class Averaged:
@@ -30,17 +31,17 @@ class Averaged:
         self._swap()
         try:
             while not over and run.step < last and (run.step == last - steps or time.monotonic() < deadline):
-                before, until_update = run.step, STEPS_BETWEEN_UPDATES - run.step % STEPS_BETWEEN_UPDATES
-                over = self.backend.advance(hyperparameters, min(until_update, last - run.step), seconds)
-                if run.step > before and run.step % STEPS_BETWEEN_UPDATES == 0:
-                    self._update()
+                before, interval = run.step, 1 if run.step < EARLY_STEPS else STEPS_BETWEEN_UPDATES
+                over = self.backend.advance(hyperparameters, min(interval - before % interval, last - before), seconds)
+                if run.step > before and run.step % interval == 0:
+                    self._update(interval)
         finally:
             self._swap()
         return over
 
-    def _update(self) -> None:
+    def _update(self, steps: int) -> None:
         # Early on the window is a tenth of the run, so that the first weights are soon forgotten.
-        decay = min(self.decay, self.run.step / (self.run.step + 10)) ** STEPS_BETWEEN_UPDATES
+        decay = min(self.decay, self.run.step / (self.run.step + 10)) ** steps
         for parameter, other in self.pairs:
             other.lerp_(parameter.detach(), 1 - decay)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from iwae.base.errors import IwaeError
 from iwae.base.import_paths import label
 from iwae.kernels.common.choice import choose_backend, model_obstacle
 from iwae.kernels.train import binding
@@ -12,7 +13,6 @@ from iwae.training import distributed
 from iwae.training.averaging import Averaged
 from iwae.training.feeds import Feed, SplitFeed
 from iwae.training.fused import FusedAdam, FusedSoap
-from iwae.training.lockstep import Lockstep, can_be_captured
 from iwae.training.reference import ReferenceBackend
 from iwae.training.settings import Settings
 
@@ -30,18 +30,19 @@ class Backend(Protocol):
 
 
 def choose_training_backend(requested: str, model: Model, feed: Feed, settings: Settings) -> str:
-    return choose_backend(requested, "Training", lambda: _obstacle(model, feed, settings), binding.library)
+    chosen = choose_backend(requested, "Training", lambda: _obstacle(model, feed, settings), binding.library)
+    if chosen == "fused" and settings.compile:
+        raise IwaeError("compile has no effect on the fused back end. Leave it unset, or set backend to reference.")
+    return chosen
 
 
 def make_backend(name: str, runs: Sequence[Run], feeds: Sequence[Any], each_settings: Sequence[Settings]) -> Backend:
-    """Several runs are a pack."""
-    run, feed, settings = runs[0], feeds[0], each_settings[0]
+    """Returns what computes the steps of one run, or of several that train as one batched model."""
+    settings = each_settings[0]
     if name == "fused":
-        backend: Backend = FUSED[settings.optimizer](run, feed, settings)
-    elif len(runs) > 1 or can_be_captured(run.model, feed, settings):
-        backend = Lockstep(runs, feeds, each_settings)
+        backend: Backend = FUSED[str(settings.optimizer)](runs[0], feeds[0], settings)
     else:
-        backend = ReferenceBackend(run, feed, settings)
+        backend = ReferenceBackend(runs, feeds, each_settings)
     return Averaged(backend, runs, settings.average) if settings.average else backend
 
 

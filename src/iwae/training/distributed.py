@@ -55,7 +55,7 @@ def from_first(value: Any) -> Any:
 
 def tensors_from_first(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Through the CPU: a pickled GPU tensor would land on rank 0's device in every process."""
-    return from_first({name: tensor.cpu() for name, tensor in tensors.items()})
+    return from_first({name: tensor.detach().cpu() for name, tensor in tensors.items()})
 
 
 def divides(source: Any) -> bool:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from iwae.base import streams
 from iwae.base.devices import cells_at_once, memory_of
 from iwae.base.errors import IwaeError
-from iwae.base.words import placed
-from iwae.data.batches import Batch, loader_batches, moved
+from iwae.base.uint64 import placed
+from iwae.data.batches import Batch, loader_batches, moved, ordered_batches
 from iwae.data.inputs import model_input
 from iwae.data.splits import Split
 from iwae.models.model import Model
@@ -38,8 +39,8 @@ class Feed:
     steps_per_epoch: int | None
     divided = False  # whether each process gets batches of its own
 
-    def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
-        """A batch may bring the noise for its `k` samples."""
+    def batches(self, epoch: int, start: int, settings: Settings) -> Iterator[Batch]:
+        """Yields an epoch's batches from number `start`, on the model's device and with their `draws`."""
         raise NotImplementedError
 
 
@@ -65,18 +66,17 @@ class SplitFeed(IndexedFeed):
     def __init__(self, split: Split, model: Model, settings: Settings) -> None:
         super().__init__(len(split), settings)
         self.split, self.like, device = split, model.like, model.like.device
-        columns = [] if None in model.units else map(noise_columns, model.units, model.shapes)
-        self.columns = [placed(layer, device) for layer in columns]
+        self.columns = [placed(layer, device) for layer in map(noise_columns, model.units, model.shapes)]
         fits = not self.like.is_cpu and split.values.nbytes <= RESIDENT_SHARE * memory_of(device)
         self.resident = replace(split, values=moved(split.values, self.like)) if fits else None  # type: ignore[arg-type]
 
-    def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
-        size = self.settings.batch_size
-        return (block[row : row + size] for block in self.blocks(epoch, start, k) for row in range(0, len(block), size))
+    def batches(self, epoch: int, start: int, settings: Settings) -> Iterator[Batch]:
+        size, blocks = settings.batch_size, self._blocks(epoch, start, settings)
+        return (block[row : row + size] for block in blocks for row in range(0, len(block), size))
 
-    def blocks(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
-        """Draws for many batches at once, because a draw for one is mostly overhead."""
-        settings, size = self.settings, self.settings.batch_size
+    def _blocks(self, epoch: int, start: int, settings: Settings) -> Iterator[Batch]:
+        """Draws for many batches at once, the noise too, because a draw for one is mostly overhead."""
+        size, k = settings.batch_size, settings.k
         pixel_key, noise_key = (streams.stream(settings.seed, purpose, epoch) for purpose in ("pixels", "noise"))
         widest = max(self.split.shape[1], k * max(100, sum(map(len, self.columns))))
         order, count = self.order(epoch), size * max(1, cells_at_once(self.like.device, 2**17) // (size * widest))
@@ -88,8 +88,8 @@ class SplitFeed(IndexedFeed):
             else:
                 x = self.resident.draw(pixel_key, there, there)
             noise = streams.KeyedNoise(noise_key, there, range(k))
-            layers = [noise(*layer) for layer in enumerate(self.columns)]
-            yield Batch(x, examples, noise=layers or None, on_device=None if x.is_cpu else there)
+            layers = {f"noise{layer}": noise(layer, columns) for layer, columns in enumerate(self.columns)}
+            yield _with_draws(Batch(x, examples, None, layers, None if x.is_cpu else there), settings, epoch)
 
 
 class DatasetFeed(IndexedFeed):
@@ -97,7 +97,7 @@ class DatasetFeed(IndexedFeed):
         super().__init__(len(dataset), settings)
         self.dataset, self.model, self.loading = dataset, model, loading
 
-    def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
+    def batches(self, epoch: int, start: int, settings: Settings) -> Iterator[Batch]:
         indices = list(self.indices(epoch, start))
         loader = DataLoader(
             SeededBatches(self.dataset, indices, streams.stream(self.settings.seed, "items", epoch)),
@@ -108,7 +108,7 @@ class DatasetFeed(IndexedFeed):
         )
         for examples, collated in zip(indices, loader, strict=True):
             batch = replace(Batch.from_items(collated, 0, self.model.conditional), examples=examples)
-            yield _checked(batch, self.model, streams.stream(self.settings.seed, "pixels", epoch))
+            yield _prepared(batch, self.model, settings, epoch)
 
 
 class SeededBatches(Dataset):
@@ -138,7 +138,7 @@ class LoaderFeed(Feed):
         if self.divided and model.recurrent:
             raise IwaeError("A recurrent model's state cannot follow a DistributedSampler. Use a plain sampler.")
 
-    def batches(self, epoch: int, start: int, k: int) -> Iterator[Batch]:
+    def batches(self, epoch: int, start: int, settings: Settings) -> Iterator[Batch]:
         for sampler in (self.loader.sampler, getattr(self.loader.batch_sampler, "sampler", None)):
             if sampler is not None and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
@@ -153,22 +153,38 @@ class LoaderFeed(Feed):
                 return
             if number >= start:
                 batch = replace(batch, examples=batch.examples * processes + rank)
-                yield _checked(batch, self.model, streams.stream(self.seed, "pixels", epoch))
+                yield _prepared(batch, self.model, settings, epoch)
 
 
-def _checked(batch: Batch, model: Model, pixel_key: int) -> Batch:
-    batch = batch.read_as(model.schema, pixel_key)
+def _prepared(batch: Batch, model: Model, settings: Settings, epoch: int) -> Batch:
+    batch = batch.read_as(model.schema, streams.stream(settings.seed, "pixels", epoch))
     model.likelihood.check(batch.x, rows=batch.examples)
-    return batch
+    return _with_draws(batch.to(model.like), settings, epoch)
+
+
+def _with_draws(batch: Batch, settings: Settings, epoch: int) -> Batch:
+    """Adds the offsets for resampling, and the mask of hidden cells, where the settings call for them."""
+
+    def uniform(purpose: str, count: int) -> Tensor:
+        keys = streams.children(streams.stream(settings.seed, purpose, epoch), batch.addresses)
+        return streams.uniform(keys, range(count))
+
+    draws = dict(batch.draws)
+    if settings.resample is not None:
+        draws["offsets"] = uniform("resample", 1)
+    if settings.hide_cells:
+        shares = settings.hide_cells * uniform("hidden share", 1)
+        draws["hidden"] = (uniform("hidden cells", batch.x[0].numel()) < shares).reshape(batch.x.shape)
+    return replace(batch, draws=draws)
 
 
 def make_feed(source: Any, model: Model, settings: Settings, loading: Loading) -> Feed:
     source = model_input(source, model.schema)
     if isinstance(source, Split):
-        if not source.dynamic:
-            for first in range(0, len(source), 10_000):
-                part = source[first : first + 10_000]
-                model.likelihood.check(part.values.float(), model.schema.columns, part.rows)
+        if loading != Loading():
+            raise IwaeError("workers and pin_memory are for a Dataset, and these data are in memory. Leave them out.")
+        for batch in () if source.dynamic else ordered_batches(source, model.schema, False, len(source), seed=0):
+            model.likelihood.check(batch.x, model.schema.columns, batch.examples)
         return SplitFeed(source, model, settings)
     if isinstance(source, IterableDataset):
         source = DataLoader(

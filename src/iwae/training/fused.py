@@ -15,8 +15,8 @@ from iwae.kernels.train.binding import EpochKeys, Trainer
 from iwae.kernels.train.pacing import Pacer
 from iwae.models.run import Run
 from iwae.training.feeds import SplitFeed
+from iwae.training.optimizers.update import Stepper
 from iwae.training.settings import Settings
-from iwae.training.stepping import Stepper
 from iwae.training.threads import Spread, one_thread_each
 
 

@@ -1,6 +1,9 @@
 """Work that is captured once in a CUDA graph, and then replayed without Python."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,26 +16,27 @@ DEVICE_TYPES = ("cuda",)
 class Replayed:
     """`work` must never wait for the device, and all that changes from call to call must be in tensors on it.
 
-    The first call really works, which also sets up what CUDA's libraries cannot while a graph is captured.
+    The first call really works, which also sets up what CUDA's libraries cannot while a graph is captured. Later calls
+    return the same tensors each time, with new values.
     """
 
-    def __init__(self, work: Callable[[Sequence[Tensor]], Tensor]) -> None:
+    def __init__(self, work: Callable[[dict[str, Tensor]], list[Any]]) -> None:
         self.work, self.refused = work, False
         self.graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
+    def __call__(self, inputs: dict[str, Tensor]) -> list[Any]:
         if self.refused:
             return self.work(inputs)
-        with torch.cuda.device(inputs[0].device):
+        with torch.cuda.device(next(iter(inputs.values())).device):
             if self.graph is None:
                 return self._work_and_capture(inputs)
-            for captured, new in zip(self.inputs, inputs, strict=True):
-                captured.copy_(new)
+            for name, new in inputs.items():
+                self.inputs[name].copy_(new)
             self.graph.replay()
-            return self.output.clone()
+            return self.output
 
-    def _work_and_capture(self, inputs: Sequence[Tensor]) -> Tensor:
-        self.inputs, graph = [tensor.clone() for tensor in inputs], torch.cuda.CUDAGraph()
+    def _work_and_capture(self, inputs: dict[str, Tensor]) -> list[Any]:
+        self.inputs, graph = {name: tensor.clone() for name, tensor in inputs.items()}, torch.cuda.CUDAGraph()
         usual, side = torch.cuda.current_stream(), torch.cuda.Stream()
         side.wait_stream(usual)
         with torch.cuda.stream(side):  # which also restores the usual stream after a failed capture
@@ -47,3 +51,18 @@ class Replayed:
                 self.refused = True
         usual.wait_stream(side)
         return first
+
+
+@contextmanager
+def capturable(optimizers: Sequence[Any]) -> Iterator[None]:
+    """PyTorch's Adam insists on this option inside a graph, though its fused form computes the same without."""
+    groups = [optimizer.param_groups[0] for optimizer in optimizers]
+    try:
+        for group in groups:
+            group["capturable"] = True
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
+            yield
+    finally:
+        for group in groups:
+            group["capturable"] = False

@@ -1,12 +1,14 @@
-"""Choosing a learning-rate scheduler. Imports PyTorch only to look up one of its classes."""
+"""Learning-rate schedulers: ours as formulas of the epoch, and PyTorch's by replaying their steps."""
 
 import inspect
 import math
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from iwae.base.errors import IwaeError
 from iwae.base.validation import Checked, Count, Fraction, Natural, Positive, check, check_choice
+from iwae.training.settings import Settings
 
 
 class Cosine(Checked):
@@ -61,3 +63,32 @@ def torch_schedulers() -> dict[str, type]:
 
     classes = inspect.getmembers(lr_scheduler, inspect.isclass)
     return {name: kind for name, kind in classes if lr_scheduler.LRScheduler in kind.__mro__[1:] and name[0] != "_"}
+
+
+class Replay:
+    """Steps a PyTorch scheduler once an epoch on a stand-in optimiser. A resume replays it, so it stores no state."""
+
+    def __init__(self, name: str, options: dict[str, Any], settings: Settings, lr: float) -> None:
+        import torch
+
+        self.name, self.done = name, 0
+        self.optimizer = torch.optim.Optimizer([torch.zeros(1)], settings.hyperparameters(lr))
+        try:
+            self.scheduler = torch_schedulers()[name](self.optimizer, **options)
+        except (TypeError, ValueError) as error:
+            raise IwaeError(
+                f"The scheduler {name} cannot be built: {error}. "
+                f'Give its arguments beside its name, as in {{"name": "StepLR", "step_size": 10}}.'
+            ) from None
+
+    def after(self, epochs: int, history: Sequence[dict[str, float]]) -> dict[str, Any]:
+        while self.done < epochs:
+            metric = [history[self.done]["validation_nll"]] if self.name == "ReduceLROnPlateau" else []
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Detected call of")  # the stand-in itself never steps
+                try:
+                    self.scheduler.step(*metric)
+                except ValueError as error:
+                    raise IwaeError(f"The scheduler {self.name}, which steps once an epoch, failed: {error}") from None
+            self.done += 1
+        return self.optimizer.param_groups[0]

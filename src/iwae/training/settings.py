@@ -1,17 +1,23 @@
-"""What decides a training step's numbers, checked. Imports no PyTorch, so that `plan` can check it at once."""
+"""The settings of a training step. `fit`, params.yaml, the flags of `iwae train` and the manual all read this class.
+
+It imports no PyTorch, so that parameters are checked at once.
+"""
 
 import math
+from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, create_model, field_validator, model_validator
+from pydantic import ConfigDict, Field, SkipValidation, field_validator, model_validator
 
 from iwae.base.errors import IwaeError
-from iwae.base.import_paths import import_by_path, is_import_path, label, name_of
-from iwae.base.validation import Checked, Natural, NonNegative, Positive, Real, Whole, check, check_choice
-from iwae.objectives import OBJECTIVES
-from iwae.training.options import OPTIMIZERS, OPTIONS, Option
+from iwae.base.import_paths import import_by_path, is_import_path, label, name_of, with_own_values
+from iwae.base.validation import Checked, Count, Fraction, Natural, NonNegative, Positive, check, check_choice
+from iwae.objectives import OBJECTIVES, Objective
 
+Function = Callable[..., Any]
+OPTIMIZERS = ("released_adam", "adam", "adamw", "soap", "sgd", "rmsprop")
+BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999), "adamw": (0.9, 0.999), "soap": (0.95, 0.99)}
 OWN_CODE = ("objective", "optimizer", "kl_weight")
 WEIGHING = ("objective", "groups", "beta", "alpha")
 OWN_IN_A_PACK = {*WEIGHING, "seed", "shuffle", "eps", "momentum", "weight_decay", "clip_norm", "clip_spikes"}
@@ -24,12 +30,6 @@ READERS = {
 } | {"momentum": ("optimizer", ["sgd", "rmsprop"]), "resample": ("objective", list(OBJECTIVES))}
 
 
-def field_type(option: Option) -> Any:
-    kind = {int: Whole, float: Real}.get(option.kind, option.kind)
-    bounds: Any = {name: option.kind(bound) for name, bound in (option.about.bounds or {}).items()}
-    return Annotated[kind, Field(**bounds)] | None
-
-
 class _KlPoints(Checked):
     kl_weight: list[tuple[Natural, NonNegative]]
 
@@ -38,28 +38,68 @@ class _KlNumber(Checked):
     kl_weight: NonNegative
 
 
-if TYPE_CHECKING:
+class Settings(Checked):
+    """Each field is a keyword of `fit`, a key of params.yaml and a flag of `iwae train`.
 
-    class _Declared(Checked):
-        def __getattr__(self, name: str) -> Any: ...
+    A setting that you leave out comes from the run that goes on, or else from the recipe, or else is the default here.
+    """
 
-else:
-    _Declared = create_model(
-        "Declared", __base__=Checked, **{name: (field_type(o), o.about.default) for name, o in OPTIONS.items()}
-    )
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
+    k: Count = 1
+    """Importance samples for each example."""
+    objective: SkipValidation[str | Function] = "iwae"
+    """The estimator: vae, iwae, dreg, stl, miwae, ciwae, piwae or renyi. Or your own loss, as MODULE:FUNCTION."""
+    groups: Count | None = None
+    """For miwae and piwae: the number of groups that the k samples form."""
+    beta: Annotated[NonNegative, Field(le=1)] | None = None
+    """For ciwae: the share of the VAE's bound."""
+    alpha: NonNegative | None = None
+    """For renyi: the order of the divergence."""
+    resample: Count | None = None
+    """Backpropagate through only this many of the k samples, drawn by their weights."""
+    kl_weight: SkipValidation[float | str | list[Any] | Function | None] = None
+    """Scales the KL term: a number, [step,weight] points such as [[0,0.1],[5000,1]], or MODULE:FUNCTION of the step."""
+    free_bits: NonNegative | None = None
+    """Nats of KL that each latent unit has for free."""
+    hide_cells: Fraction | None = None
+    """Hide up to this share of each row's cells, and learn to fill them."""
+    optimizer: SkipValidation[str | Function] = "released_adam"
+    """released_adam, adam, adamw, soap, sgd or rmsprop. Or MODULE:FUNCTION that builds one from the parameters."""
+    momentum: Fraction | None = None
+    """For sgd and rmsprop."""
+    weight_decay: NonNegative = 0.0
+    """An L2 penalty or, for adamw, the decoupled decay."""
+    clip_norm: Positive | None = None
+    """The largest norm of a step's gradient."""
+    clip_spikes: Annotated[Positive, Field(gt=1)] | None = None
+    """Clip a gradient whose norm is over this many times the running average."""
+    warmup_steps: Natural | None = None
+    """The learning rate rises from zero over this many steps."""
+    average: Fraction | None = None
+    """Use a moving average of the weights as the model, with this decay a step."""
+    precision: Literal["float32", "bf16"] | None = None
+    """Of the networks in training. Weights and sums stay float32."""
+    compile: bool | None = None
+    """For the reference back end: true uses torch.compile, and false also turns CUDA graphs off."""
+    batch_size: Count = 20
+    """Examples in a step."""
+    shuffle: bool = False
+    """Reshuffle the examples in each epoch."""
+    drop_last: bool = False
+    """Leave out an epoch's last batch if it is short."""
+    seed: Natural = 0
+    """Seeds training and, where iwae builds the model, its initial weights."""
+    eps: Positive = 1e-4  # the recipe chooses it, so no interface offers it
 
-class Settings(_Declared):
-    eps: Positive = 1e-4
-
-    @field_validator("objective", "optimizer", check_fields=False)
+    @field_validator("objective", "optimizer")
     @classmethod
     def _named_or_own(cls, value: Any, info: Any) -> Any:
         if not callable(value) and not is_import_path(value):
             check_choice(info.field_name, value, list(OBJECTIVES) if info.field_name == "objective" else OPTIMIZERS)
         return value
 
-    @field_validator("kl_weight", check_fields=False)
+    @field_validator("kl_weight")
     @classmethod
     def _number_or_schedule(cls, value: Any) -> Any:
         if value is None or callable(value) or is_import_path(value):
@@ -79,7 +119,7 @@ class Settings(_Declared):
                     f"{name} has no effect when {choice} is {label(self.stored()[choice])}. "
                     f"Leave it unset, or set {choice} to {' or '.join(readers)}."
                 )
-        if self.weight_decay and self.optimizer not in OPTIMIZERS:
+        if self.weight_decay and self.own_optimizer:
             raise ValueError("weight_decay does not reach an optimiser of your own. Set it where you build that.")
         if self.groups is not None and self.k % self.groups:
             raise ValueError(f"groups is {self.groups}: it should divide k={self.k}, so one of {_divisors(self.k)}.")
@@ -122,13 +162,25 @@ class Settings(_Declared):
         resample = self.resample if self.resample is not None and self.resample < k else None
         return self.model_copy(update={"k": k, "groups": groups, "resample": resample}).effective()
 
-    def imported(self) -> "Settings":
-        """With the user's functions in place of the import paths that they typed."""
-        found = {name: import_by_path(path) for name in OWN_CODE if is_import_path(path := getattr(self, name))}
-        for name, function in found.items():
-            if not callable(function):
-                raise IwaeError(f"{name} is {getattr(self, name)!r}, which is not a function. Name one.")
+    def imported(self, own: Mapping[str, Any] | None = None) -> "Settings":
+        """Returns these settings with the user's code in place of its import paths, given the `own` values it names."""
+        found = {}
+        for name in OWN_CODE:
+            if is_import_path(path := getattr(self, name)):
+                if not callable(code := import_by_path(path)):
+                    raise IwaeError(f"{name} is {path!r}, which is not a function. Name one.")
+                bound = with_own_values(code, own or {})
+                found[name] = self._built(bound) if name != "optimizer" and isinstance(code, type) else bound
         return self.model_copy(update=found)
+
+    def hyperparameters(self, lr: float) -> dict[str, Any]:
+        """Returns the optimiser's options, under PyTorch's names."""
+        if self.own_optimizer:
+            return {"lr": lr}
+        common = {"lr": lr, "weight_decay": self.weight_decay}
+        if self.optimizer in BETAS:
+            return common | {"betas": BETAS[self.optimizer], "eps": self.eps}
+        return common | {"momentum": self.momentum} | ({"eps": self.eps} if self.optimizer == "rmsprop" else {})
 
     def stored(self) -> dict[str, Any]:
         """For a checkpoint, which keeps only the name of a user's function, in a form that is never imported."""
@@ -139,7 +191,7 @@ class Settings(_Declared):
         if callable(schedule):
             return float(schedule(step))
         if not isinstance(schedule, list):
-            return 1.0 if schedule is None else schedule
+            return 1.0 if schedule is None else float(schedule)
         for (start, first), (end, last) in pairwise(schedule):
             if step < end:
                 return first + (last - first) * max(step - start, 0) / (end - start)
@@ -149,25 +201,32 @@ class Settings(_Declared):
         """Whether it stays as it is from this step on."""
         return step >= self.kl_weight[-1][0] if isinstance(self.kl_weight, list) else not callable(self.kl_weight)
 
-    def shared_in_a_pack(self) -> list[Any] | None:
-        """What runs must have in common to train as one batched model. None for a run that cannot."""
-        if not self.built_in_objective or self.free_bits:  # which averages over the whole batch
-            return None
+    def shared_in_a_pack(self) -> list[Any]:
+        """Returns what runs must have in common to train as one batched model."""
         shared = [value for name, value in self.stored().items() if name not in OWN_IN_A_PACK]
-        return [*shared, self.path_only, OBJECTIVES[self.objective].q is None]
+        return [*shared, self.stored()["objective"] if self.formula is None else [self.path_only, not self.formula.q]]
+
+    @property
+    def formula(self) -> Objective | None:
+        """None for an objective of the user's own."""
+        return OBJECTIVES.get(self.objective) if isinstance(self.objective, str) else None
 
     @property
     def built_in_objective(self) -> bool:
-        return isinstance(self.objective, str) and self.objective in OBJECTIVES
+        return self.formula is not None
 
     @property
     def path_only(self) -> bool:
-        return self.built_in_objective and OBJECTIVES[self.objective].path_only
+        return self.formula is not None and self.formula.path_only
 
     @property
     def two_backward_passes(self) -> bool:
         """Whether the encoder's weights get another gradient than the one that passes through the latents."""
-        return self.path_only or (self.built_in_objective and OBJECTIVES[self.objective].q is not None)
+        return self.formula is not None and (self.formula.path_only or self.formula.q is not None)
+
+    @property
+    def own_optimizer(self) -> bool:
+        return self.optimizer not in OPTIMIZERS
 
     @property
     def sums_over_batch(self) -> bool:
@@ -176,6 +235,15 @@ class Settings(_Declared):
     def _reads(self, name: str) -> bool:
         choice, readers = READERS[name]
         return getattr(self, choice) in readers
+
+    def _built(self, own_class: Function) -> Function:
+        from iwae.base import streams
+
+        with streams.borrowed_globals(streams.stream(self.seed, "objective")):
+            return own_class()
+
+
+SETTING_NAMES = [name for name in Settings.model_fields if name != "eps"]
 
 
 def _divisors(number: int) -> list[int]:

@@ -8,9 +8,9 @@ import numpy as np
 from iwae.base import limits
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log
-from iwae.data.readers.columns import as_text, assign_roles, attach
+from iwae.data.readers.column_roles import as_text, assign_roles, attach
 from iwae.data.readers.examples import Examples, ImageShape, Request
-from iwae.data.readers.narrowing import narrowed
+from iwae.data.readers.float32 import narrowed
 from iwae.data.readers.options import CHANNELS
 
 
@@ -18,9 +18,9 @@ def read_array(array: np.ndarray, request: Request, origin: str, transposed: boo
     if array.dtype.names or (
         array.ndim == 2 and (request.table or request.options.likelihood == "mixed" or request.options.types)
     ):
-        from iwae.data.readers import tables  # pandas is slow to import
+        from iwae.data.readers import tabular  # pandas is slow to import
 
-        return tables.read_table(tables.open_sheet(array, request, origin, keep_totals=True), request)
+        return tabular.read_table(tabular.open_sheet(array, request, origin, keep_totals=True), request)
     if array.dtype.kind not in "biuf":
         raise IwaeError(f"{origin} holds {array.dtype} values, not real numbers. Convert it, or use a data frame.")
     if array.ndim == 0 or array.size == 0:

@@ -7,17 +7,18 @@ from typing import Any
 
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log
-from iwae.data.readers.doubts import warn_of_oddities, warn_of_overlap, warn_of_wild_cells
 from iwae.data.readers.examples import Examples, ImageShape, Request
+from iwae.data.readers.likelihood_choice import conform, default_likelihood, survey
 from iwae.data.readers.read import read_sources, source_name, source_suffix
-from iwae.data.readers.splits import deal_rows, gather
-from iwae.data.readers.support import conform, default_likelihood, survey
+from iwae.data.readers.sanity_checks import warn_of_oddities, warn_of_overlap, warn_of_wild_cells
+from iwae.data.readers.splitting import deal_rows, gather
 from iwae.data.schema import Schema
-from iwae.data.splits import SPLITS, Data
+from iwae.data.splits import SPLITS, Split
 from iwae.sheets.columns import describe
 
 
-def assemble_data(source: Any, validation: Any, test: Any, request: Request) -> Data:
+def assemble_splits(source: Any, validation: Any, test: Any, request: Request) -> list[Split | None]:
+    """Returns the training, validation and test split."""
     options = request.options
     held_out = [(name, given) for name, given in (("validation", validation), ("test", test)) if given is not None]
     parts = read_sources([("train" if held_out else None, source), *held_out], request)
@@ -60,7 +61,7 @@ def assemble_data(source: Any, validation: Any, test: Any, request: Request) -> 
         "suffix": source_suffix(source),
     }
     schema = replace(schema, train_hash=splits["train"].content_hash(), **origin)
-    return Data(*(replace(splits[name], schema=schema) if name in splits else None for name in SPLITS))
+    return [replace(splits[name], schema=schema) if name in splits else None for name in SPLITS]
 
 
 def match_shapes(parts: Sequence[Examples], features: int, image_shape: ImageShape | None, reference: str) -> None:

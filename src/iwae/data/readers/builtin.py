@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from iwae.base.errors import IwaeError
+from iwae.data.dataset import Data
 from iwae.data.readers.downloads import RemoteFile, fetch, find_in
 from iwae.data.readers.idx import parse_idx
 from iwae.data.schema import Binarisation, Schema
-from iwae.data.splits import Data, Split
+from iwae.data.splits import Split
 
 IDX_NAMES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 MNIST_SHA256 = (

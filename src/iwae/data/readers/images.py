@@ -13,7 +13,7 @@ from iwae.base import limits
 from iwae.base.errors import IwaeError
 from iwae.base.opening import reading
 from iwae.base.progress import Progress, log
-from iwae.data.readers.columns import attach
+from iwae.data.readers.column_roles import attach
 from iwae.data.readers.examples import Examples, ImageShape, Request
 
 if TYPE_CHECKING:
@@ -109,16 +109,36 @@ def _opened(path: Path) -> Iterator["Image"]:
     from PIL import Image
 
     too_large = IwaeError(f"{path} decodes to more than the limit of {limits.IMAGE_PIXELS:,} pixels. Make it smaller.")
-    with reading(str(path), "an image"), warnings.catch_warnings():
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is turned.
+    with reading(str(path), "an image"), warnings.catch_warnings(), path.open("rb") as file:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         try:
-            image = Image.open(path, formats=FORMATS)
+            image = Image.open(file, formats=FORMATS)
         except Image.DecompressionBombError:
             raise too_large from None
         with image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise too_large
-            yield image
+            yield _deep_grey_on_white(image) if _is_deep_grey_with_alpha(image) else image
+
+
+def _is_deep_grey_with_alpha(image: Any) -> bool:
+    return image.format == "PNG" and (
+        image.tile[0][3] == "LA;16B" or (image.mode[0] == "I" and "transparency" in image.info)
+    )
+
+
+def _deep_grey_on_white(image: Any) -> "Image":
+    """Pillow would cut such a PNG to 8 bits, so its four bytes a pixel are decoded as they are."""
+    from PIL import Image, ImageOps
+
+    if image.mode == "RGBA":
+        image.tile = [image.tile[0]._replace(args="RGBA")]
+        grey, alpha = np.moveaxis(np.asarray(ImageOps.exif_transpose(image)).view(">u2") / 65535, 2, 0)
+    else:
+        grey = np.asarray(ImageOps.exif_transpose(image)) / 65535
+        alpha = grey != image.info["transparency"] / 65535
+    return Image.fromarray((65535 * (alpha * grey + 1 - alpha)).round().astype(np.float32))
 
 
 def _inspect(path: Path) -> tuple[tuple[int, int], str]:

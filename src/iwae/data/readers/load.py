@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from iwae.base.errors import IwaeError
 from iwae.base.validation import check, check_choice
-from iwae.data.readers.assemble import assemble_data
+from iwae.data.dataset import Data, likelihood_name
+from iwae.data.readers.assemble import assemble_splits
 from iwae.data.readers.builtin import BUILTIN
 from iwae.data.readers.examples import Request
+from iwae.data.readers.matching import training_options
 from iwae.data.readers.options import DataOptions
-from iwae.data.splits import Data, likelihood_name
+from iwae.data.schema import Schema
 
 
 def load_dataset(
@@ -68,13 +71,31 @@ def load_dataset(
     arguments = locals() | {"likelihood": likelihood_name(likelihood)}
     options = check(DataOptions, {name: arguments[name] for name in DataOptions.model_fields})
     if not names_builtin(source):
-        data = assemble_data(source, validation, test, Request(options))
+        data = Data(*assemble_splits(source, validation, test, Request(options)))
     elif validation is not None or test is not None:
         raise IwaeError(f"{source} has its own splits. Leave out validation and test, or give your own data.")
     else:
         options.check_builtin(source)
         data = BUILTIN[source]()
     return Data(data.train, data.validation, data.test, likelihood=likelihood)
+
+
+def load_like(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data:
+    """A source with the splits that training's options give it. Its columns keep the model's types."""
+    checked = check(DataOptions, training_options(schema) | options)
+    data = Data(*assemble_splits(source, None, None, Request(checked, table=schema.table, sheet=sheet)))
+    if schema.table and data.schema.columns != schema.columns:
+        raise IwaeError(f"{source} has other columns than the model's table, or has them in another order.")
+    return data
+
+
+def training_data(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data | None:
+    """With the splits that training had, if this source is the one that the model was trained on."""
+    with suppress(IwaeError):
+        data = load_like(source, schema, sheet, **options)
+        if data.schema.train_hash == schema.train_hash:
+            return data
+    return None
 
 
 def names_builtin(source: Any) -> bool:

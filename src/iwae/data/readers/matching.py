@@ -3,9 +3,7 @@
 import json
 import math
 import os
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,16 +12,15 @@ from torch.utils.data import DataLoader
 
 from iwae.base.errors import IwaeError
 from iwae.base.validation import check
-from iwae.data.batches import Batch
-from iwae.data.readers.assemble import assemble_data, match_shapes, unify_labels
-from iwae.data.readers.doubts import warn_of_oddities
+from iwae.data.readers.assemble import match_shapes, unify_labels
 from iwae.data.readers.examples import Examples, Request
+from iwae.data.readers.likelihood_choice import conform, survey
 from iwae.data.readers.options import DataOptions
 from iwae.data.readers.read import read_sources, source_name
-from iwae.data.readers.splits import gather
-from iwae.data.readers.support import conform, survey
+from iwae.data.readers.sanity_checks import warn_of_oddities
+from iwae.data.readers.splitting import gather
 from iwae.data.schema import Schema
-from iwae.data.splits import Data, Split
+from iwae.data.splits import Split
 from iwae.sheets.names import find_columns
 
 
@@ -49,8 +46,10 @@ def read_like(source: Any, schema: Schema, **options: Any) -> Split:
 
 
 def first_items(source: Any, likelihood: str, count: int = 1000) -> Split:
+    """Returns the first items of a `Dataset` or `DataLoader` as a split in memory."""
     dataset = source.dataset if isinstance(source, DataLoader) else source
-    x = Batch.from_items(next(iter(DataLoader(dataset, count, generator=torch.Generator()))), 0, False).x
+    items = next(iter(DataLoader(dataset, count, generator=torch.Generator())))
+    x = items[0] if isinstance(items, tuple | list) else items
     (part,) = parts = read_sources([(None, x)], Request(DataOptions()))
     binarisation = conform(parts, survey(parts), likelihood)
     schema = Schema("own data", likelihood, binarisation, part.values.shape[1], part.image_shape)
@@ -60,24 +59,6 @@ def first_items(source: Any, likelihood: str, count: int = 1000) -> Split:
 def training_options(schema: Schema) -> dict[str, Any]:
     """The arguments with which `load_dataset` makes the training source's splits again."""
     return json.loads(schema.reading)
-
-
-def load_like(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data:
-    """A source with the splits that training's options give it. Its columns keep the model's types."""
-    checked = check(DataOptions, training_options(schema) | options)
-    data = assemble_data(source, None, None, Request(checked, table=schema.table, sheet=sheet))
-    if schema.table and data.schema.columns != schema.columns:
-        raise IwaeError(f"{source} has other columns than the model's table, or has them in another order.")
-    return data
-
-
-def training_data(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data | None:
-    """With the splits that training had, if this source is the one that the model was trained on."""
-    with suppress(IwaeError):
-        data = load_like(source, schema, sheet, **options)
-        if data.schema.train_hash == schema.train_hash:
-            return data
-    return None
 
 
 def with_likelihood(split: Split, likelihood: str) -> Split:

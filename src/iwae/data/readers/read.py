@@ -15,23 +15,22 @@ from torch.utils.data import DataLoader, Dataset
 
 from iwae.base import limits
 from iwae.base.errors import IwaeError
-from iwae.base.opening import PARQUET, WORKBOOKS, check_file, open_bytes, stem, suffix
+from iwae.base.opening import PARQUET, TABLES, WORKBOOKS, check_file, open_bytes, stem, suffix
 from iwae.base.progress import log
 from iwae.data.readers.archives import Entry, load_single, open_hdf5, open_mat, open_npz
 from iwae.data.readers.arrays import full_shape, read_array
-from iwae.data.readers.columns import ROLES, as_text, attach
+from iwae.data.readers.column_roles import ROLES, as_text, attach
 from iwae.data.readers.examples import Examples, Request
 from iwae.data.readers.images import SUFFIXES as IMAGES
 from iwae.data.readers.images import is_visible, list_images, read_images
-from iwae.data.readers.keys import read_archive
-from iwae.data.readers.names import parse_name
+from iwae.data.readers.named_arrays import read_archive
 from iwae.data.readers.options import DataOptions
+from iwae.data.readers.split_names import parse_name
 from iwae.data.splits import SPLITS
 
 if TYPE_CHECKING:
     from iwae.sheets.sheet import Sheet
 
-TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".amat", *WORKBOOKS, *PARQUET)
 ARCHIVES: dict[str, Callable[[Path], Any]] = {
     ".npz": open_npz,
     ".mat": open_mat,
@@ -174,7 +173,7 @@ def is_one_table(source: Any) -> bool:
 
 def open_table(source: Any, request: Request, keep_totals: bool = False) -> "Sheet":
     """Reads one table, a file or a data frame, for work that needs its cells."""
-    from iwae.data.readers.tables import open_sheet
+    from iwae.data.readers.tabular import open_sheet
 
     if isinstance(source, str | os.PathLike):
         ((_, source), *others) = _pieces(None, source)
@@ -188,7 +187,7 @@ def _read(source: Any, request: Request, split: str | None) -> list[Examples]:
     kind = _kind(source)
     origin = " ".join(filter(None, ["The", split, kind.partition(" ")[2]]))
     if kind in SHEETS:
-        from iwae.data.readers.tables import open_sheet, read_table  # pandas is slow to import
+        from iwae.data.readers.tabular import open_sheet, read_table  # pandas is slow to import
 
         each_row = request.model is not None and not isinstance(source, Path)  # the caller expects a result for each
         return [read_table(request.sheet or open_sheet(source, request, origin, keep_totals=each_row), request)]

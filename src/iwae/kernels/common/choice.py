@@ -55,8 +55,10 @@ def model_obstacle(model: Model) -> str | None:
     plain = all(type(layer) is nn.Linear and layer.bias is not None for layer in layers)
     if not plain or len(list(model.parameters())) != 2 * len(layers):
         return "the built-in MLPs have been altered"
-    if altered := alteration(model):
-        return altered
+    if any(callable(value) for module in model.modules() for value in vars(module).values()):
+        return "the built-in MLPs have been altered"
+    if has_hooks(model):
+        return "the networks have PyTorch hooks"
     if type(model.likelihood) not in (Bernoulli, Gaussian):
         return f"the likelihood is {type(model.likelihood).__name__}, and the kernels have Bernoulli and Gaussian"
     if any(parameter.device.type != "cpu" for parameter in model.parameters()):
@@ -66,15 +68,11 @@ def model_obstacle(model: Model) -> str | None:
     return None
 
 
-def alteration(model: Model) -> str | None:
-    """How a user's code has been attached to the library's networks, if it has."""
-    if any(callable(value) for module in model.modules() for value in vars(module).values()):
-        return "the built-in MLPs have been altered"
+def has_hooks(model: Model) -> bool:
+    """Whether PyTorch would call a user's hook in a forward or backward pass."""
     global_hooks = any(getattr(nn.modules.module, f"_global{hooks}", None) for hooks in HOOKS)
     owners = (*model.modules(), *model.parameters())
-    if any(getattr(owner, hooks, None) for owner in owners for hooks in HOOKS) or global_hooks:
-        return "the networks have PyTorch hooks"
-    return None
+    return global_hooks or any(getattr(owner, hooks, None) for owner in owners for hooks in HOOKS)
 
 
 def _say(work: str, message: str) -> None:

@@ -13,6 +13,7 @@ from iwae.base.progress import log
 from iwae.pipeline.sweeps.workspace import Job
 
 MOST_REQUEUES = 100
+SET_BY_FLAGS = dict.fromkeys(("cpus-per-task", "c", "cpus-per-gpu", "mincpus"), "--threads") | {"array": "--jobs"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Slurm:
     sbatch: dict[str, str]
 
     def __post_init__(self) -> None:
+        for option in self.sbatch:
+            if flag := SET_BY_FLAGS.get(option.lstrip("-").replace("_", "-")):
+                raise IwaeError(f"--sbatch {option} would not reach the cells. Use {flag} instead.")
         import_extra("submitit", "slurm", "A sweep on Slurm")
         if shutil.which("sbatch") is None:
             raise IwaeError("sbatch was not found. Run this on a Slurm login node, or leave out --slurm.")

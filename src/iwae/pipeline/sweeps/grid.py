@@ -1,22 +1,24 @@
 """Grids of parameters, and their cells."""
 
-import copy
 import hashlib
 import itertools
 import json
 import re
-import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from dvc.exceptions import InvalidArgumentError
+from dvc.utils.hydra import apply_overrides, get_hydra_sweeps, to_hydra_overrides
+from hydra.errors import HydraException
 
 from iwae.base.errors import IwaeError
-from iwae.base.fingerprints import fingerprint
+from iwae.base.files import content_hash, read_yaml
+from iwae.pipeline.fingerprints import Fingerprints, stage_names
+from iwae.pipeline.imports import Sources
 from iwae.pipeline.plan import make_plans
-from iwae.pipeline.template import code_by_stage, register_stages
 
 Axes = Mapping[str, Sequence[Any]]
 
@@ -38,6 +40,7 @@ class Cell:
     params: dict[str, Any]
     plans: dict[str, dict[str, Any]] = field(default_factory=dict)  # empty if the parameters are refused
     refusal: str | None = None
+    own_files: set[Path] = field(default_factory=set)  # the user's code that it runs
     key: str = ""  # equal for cells that compute the same
 
     @property
@@ -63,16 +66,14 @@ class Cell:
 
 
 def parse_axes(assignments: Sequence[str]) -> dict[str, list[Any]]:
-    """`k=1,5,50` is three values, and `latent=[20],[40]` two."""
+    """Reads each as `dvc exp run --queue -S` does: `k=1,5,50` is three values, and `latent=[20],[40]` two."""
     axes = {}
     for assignment in assignments:
-        name, _, text = assignment.partition("=")
         try:
-            axes[name] = YAML(typ="safe", pure=True).load(f"[{text}]")
-        except YAMLError:
-            axes[name] = []
-        if not name or not axes[name]:
-            raise IwaeError(f"Cannot read -S {assignment}. Write it as NAME=VALUE,VALUE, such as k=1,5,50.")
+            each = [own[""][0] for own in get_hydra_sweeps({"": [assignment]})]
+            axes[assignment.partition("=")[0]] = [override.value() for override in to_hydra_overrides(each)]
+        except (HydraException, InvalidArgumentError):
+            raise IwaeError(f"Cannot read -S {assignment}. Write it as NAME=VALUE,VALUE, such as k=1,5,50.") from None
     return axes
 
 
@@ -90,39 +91,36 @@ def as_override(value: Any) -> str:
 
 def make_cells(grid: str | None, axes: Axes) -> list[Cell]:
     """For the project in the working directory. `axes` replace those of a named grid."""
-    register_stages()
-    sys.path.append(str(Path.cwd()))  # as for a stage, which may import the user's networks from there
-    from stages.common.inputs import read_yaml
-
-    base, cells = read_yaml(Path("params.yaml")), []
+    base, cells, sources, hashes = Path("params.yaml").read_text("utf-8"), [], Sources(), dict[Path, str]()
     for part in NAMED_GRIDS[grid] if grid else [{}]:
         merged = {**part, **axes}
         for values in itertools.product(*merged.values()):
             overrides = dict(zip(merged, values, strict=True))
             cells.append(Cell(overrides, with_overrides(base, overrides)))
-    code = {path for name, paths in code_by_stage().items() if "report" not in name for path in paths}
-    inputs = {path: fingerprint(path) for path in code}
     for cell in cells:
+        code, fingerprints = [], Fingerprints(cell.params, sources)
         try:
+            code = [fingerprints.of(name) for name in stage_names() if "report" not in name]
+            cell.own_files = set().union(*fingerprints.own_files.values())
             cell.plans = make_plans(cell.params)
         except IwaeError as error:
             cell.refusal = str(error)
         data = Path(cell.plans.get("prepare", {}).get("path", "data/builtin.txt"))
-        inputs[data] = inputs.get(data) or fingerprint(data)
+        hashes[data] = hashes.get(data) or content_hash(data)
         work = {name: plan for name, plan in cell.plans.items() if name != "report"} or cell.overrides
-        identity = [work, inputs[data], sorted(inputs[path] for path in code)]
-        cell.key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+        cell.key = hashlib.sha256(json.dumps([work, hashes[data], code], sort_keys=True).encode()).hexdigest()[:10]
     return cells
 
 
-def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    params = copy.deepcopy(base)
-    for key, value in overrides.items():
-        section: Any = params
-        *path, name = key.split(".")
-        for part in path:
-            section = section.get(part) if isinstance(section, dict) else None
-        if not isinstance(section, dict) or name not in section:
-            raise IwaeError(f"{key} is not a key of params.yaml. Check its spelling there.")
-        section[name] = value
-    return params
+def with_overrides(params: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the content of a params.yaml with this text, once DVC has applied the overrides."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "params.yaml")).write_text(params, "utf-8")
+        try:
+            apply_overrides(path, [f"{name}={as_override(value)}" for name, value in overrides.items()])
+        except InvalidArgumentError as error:
+            cause = str(error.__cause__).partition("\n")[0]
+            raise IwaeError(
+                f"{cause} Check its spelling in params.yaml. A new key needs a +, as in +own.df=5."
+            ) from None
+        return read_yaml(path)

@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable, Sequence
 
 from iwae.base.progress import log, silenced
-from iwae.data.splits import Data
+from iwae.data.dataset import Data
 from iwae.models.run import Run
-from iwae.pipeline.looking import planned_model
+from iwae.pipeline.plan import planned_model
 from iwae.pipeline.sweeps.grid import Cell
-from iwae.training.course import Course
 from iwae.training.loop import Training
+from iwae.training.schedule import Schedule
 from iwae.training.settings import Settings
 
 RUNS_ON_A_GPU = 8
@@ -30,7 +30,8 @@ def pack_chains(chains: Sequence[Chain], most: int | None, data_of: Callable[[Ce
         if size > 1 and len(alike) > 1 and not _packs(cell, data_of(cell)):
             if most:
                 log.warning(
-                    f"{cell.label} and its like train one by one. Packs take mlp and resnet, on backend=reference."
+                    f"{cell.label} and its like train one by one. A pack needs backend=reference, and a model "
+                    "that draws no random numbers of its own and keeps no running statistics."
                 )
             size = 1
         packs += [alike[first : first + size] for first in range(0, len(alike), size)]
@@ -39,7 +40,13 @@ def pack_chains(chains: Sequence[Chain], most: int | None, data_of: Callable[[Ce
 
 def _shape(cell: Cell) -> str:
     shared = [
-        [stage["epochs"], stage["device"], stage["backend"], Settings(**stage["settings"]).shared_in_a_pack()]
+        [
+            stage["epochs"],
+            stage["device"],
+            stage["backend"],
+            stage.get("own"),
+            Settings(**stage["settings"]).shared_in_a_pack(),
+        ]
         for stage in cell.training_stages
     ]
     return json.dumps([cell.shared_key("prepare", "network"), shared])
@@ -50,4 +57,6 @@ def _packs(cell: Cell, data: Data) -> bool:
     first = cell.plans["s1"]
     backend, settings = first["backend"] if first["device"] == "cpu" else "reference", Settings(**first["settings"])
     with silenced():
-        return Training(Run(planned_model(cell.plans, data)), data, Course([], settings.imported()), backend).packs
+        return Training(
+            Run(planned_model(cell.plans, data)), data, Schedule([], settings.imported(first.get("own"))), backend
+        ).packs

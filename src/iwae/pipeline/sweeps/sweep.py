@@ -11,7 +11,7 @@ from iwae.base.progress import log, silenced
 from iwae.pipeline.sweeps.executors import Local, Slurm
 from iwae.pipeline.sweeps.grid import Axes, Cell, make_cells
 from iwae.pipeline.sweeps.packs import pack_chains
-from iwae.pipeline.sweeps.tables import summarise, write_tables
+from iwae.pipeline.sweeps.summary import summarise, write_tables
 from iwae.pipeline.sweeps.timing import Stopwatch
 from iwae.pipeline.sweeps.workspace import Job, Workspace
 
@@ -23,6 +23,7 @@ def run_sweep(
 ) -> None:
     workspace = Workspace.here()
     cells, finished = make_cells(grid, axes), workspace.finished()
+    workspace.check_committed(cells)
     unfinished = [cell for cell in _first_of_each(cells, lambda cell: cell.key) if cell.key not in finished]
     stopwatch = Stopwatch(threads)
     seconds = _estimate(unfinished, stopwatch)

@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 
+from iwae.data.dataset import Data
 from iwae.data.readers.load import load_dataset
-from iwae.data.splits import Data
 from iwae.evaluation.likelihood import Scoring
 from iwae.models.model import Model
-from iwae.pipeline.looking import planned_model, planned_source
+from iwae.pipeline.plan import planned_model, planned_source
 from iwae.pipeline.sweeps.grid import Cell
-from iwae.training.pace import seconds_an_epoch
+from iwae.runs.budget import seconds_an_epoch
 from iwae.training.settings import Settings
 
-START_UP_SECONDS = 45  # DVC, and importing PyTorch in each stage
+START_UP_SECONDS = 35  # DVC, and importing PyTorch in each stage
 
 
 class Stopwatch:
@@ -41,12 +41,14 @@ class Stopwatch:
         if (key := cell.shared_key("prepare")) not in self.data:
             plan = cell.plans["prepare"]
             data = load_dataset(planned_source(plan), **plan["options"])
-            self.data[key] = data.first(plan["sizes"])
+            self.data[key] = data.limited_to(plan["sizes"])
         return self.data[key]
 
     def _epoch(self, cell: Cell, model: Model, data: Data, stage: dict[str, Any]) -> float:
         settings = Settings(**stage["settings"] | {"seed": 0})
         key = f"{cell.shared_key('prepare', 'network')} {model.architecture} {settings} {stage['backend']}"
         if key not in self.epoch_seconds:
-            self.epoch_seconds[key] = seconds_an_epoch(model, data, settings.imported(), stage["backend"], "cpu", 0.25)
+            self.epoch_seconds[key] = seconds_an_epoch(
+                model, data, settings.imported(stage.get("own")), stage["backend"], "cpu", 0.25
+            )
         return self.epoch_seconds[key]

@@ -1,6 +1,7 @@
 """The project that a sweep runs in, at one commit, and running its cells in clones."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,9 @@ from typing import Any, TextIO
 from ruamel.yaml import YAML
 
 from iwae.base.errors import IwaeError
+from iwae.base.files import write_text
+from iwae.pipeline.commands import DVC, environment, run
 from iwae.pipeline.sweeps.grid import Cell
-from iwae.pipeline.tools import DVC, environment, run
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,16 @@ class Workspace:
         root = Path.cwd()
         if not all((root / name).exists() for name in ("dvc.yaml", "params.yaml", ".git")):
             raise IwaeError("A sweep runs at the root of an iwae project. Go there, or make one with iwae init.")
-        watched = ("dvc.yaml", "params.yaml", "src", "stages", "networks")
-        if changed := run(root, "git", "status", "--short", "--", *watched):
+        return cls(root, run(root, "git", "rev-parse", "HEAD"), run(root, *DVC, "cache", "dir"))
+
+    def check_committed(self, cells: Sequence[Cell]) -> None:
+        own = {file for cell in cells for file in cell.own_files if file.is_relative_to(self.root.resolve())}
+        if changed := run(
+            self.root, "git", "status", "--short", "--", "dvc.yaml", "params.yaml", "src", "stages", *own
+        ):
             raise IwaeError(
                 f"A sweep runs the last commit, and these files differ from it. Commit or undo them:\n{changed}"
             )
-        return cls(root, run(root, "git", "rev-parse", "HEAD"), run(root, *DVC, "cache", "dir"))
 
     @property
     def folder(self) -> Path:
@@ -61,16 +67,26 @@ class Workspace:
                 run(clone, "git", "push", "--quiet", "--no-verify", "origin", f"{ref}:{ref}")
 
     def train_packed(self, cells: Sequence[Cell], threads: int) -> None:
-        """Leaves resume files for the cells' own runs, which train whatever this has not."""
+        """Puts the cells' training stages into DVC's run cache. Their own runs train whatever this has not."""
         with self._logged(self.folder / f"logs/pack-{cells[0].key}.log") as log, ExitStack() as stack:
             clones = [stack.enter_context(self._clone(cell)) for cell in cells]
             for cell, clone in zip(cells, clones, strict=True):
                 YAML(typ="safe", pure=True).dump(cell.params, clone / "params.yaml")
-                self._succeeds([*DVC, "repro", "--quiet", "train@s8"], clone, threads, log, IWAE_LEAVE_TO_PACK="1")
-            script = ["stages.pack"] if (clones[0] / "stages/pack.py").exists() else ["iwae.project.stage", "pack"]
-            self._succeeds([sys.executable, "-m", *script, *map(str, clones)], clones[0], threads, log)
+                self._succeeds([*DVC, "repro", "--quiet", "init"], clone, threads, log)
+                self._restore_from_cache(clone, threads)
+            command = [sys.executable, "-m", "iwae.pipeline.sweeps.pack_training", *map(str, clones)]
+            path = [str(clones[0] / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]
+            self._succeeds(command, clones[0], threads, log, PYTHONPATH=os.pathsep.join(path))
 
-    def _succeeds(self, command: Sequence[str], clone: Path, threads: int, log: TextIO, **more: str) -> bool:
+    def _restore_from_cache(self, clone: Path, threads: int) -> None:
+        """DVC has no command for only that. So its Python is one that fails, at the first stage that it must run."""
+        write_text(launcher := clone / ".iwae/bin/python", "#!/bin/sh\nexit 1\n")
+        launcher.chmod(0o755)
+        stages = [f"train@s{number}" for number in range(1, 9)]
+        self._succeeds([*DVC, "repro", "--quiet", "--single-item", *stages], clone, threads, subprocess.DEVNULL)
+        launcher.unlink()
+
+    def _succeeds(self, command: Sequence[str], clone: Path, threads: int, log: TextIO | int, **more: str) -> bool:
         variables = environment(OMP_NUM_THREADS=str(threads), DVC_SITE_CACHE_DIR=str(clone / ".iwae/site"), **more)
         variables.setdefault("IWAE_RESUME_DIR", str(self.root / ".iwae/resume"))  # which outlives the clone
         result = subprocess.run(command, cwd=clone, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

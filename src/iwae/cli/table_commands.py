@@ -1,0 +1,150 @@
+"""Sub-commands for a table. Each trains a model if it is given none."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from iwae.base.errors import IwaeError
+from iwae.cli import options as o
+
+if TYPE_CHECKING:
+    from iwae.models.run import Run
+    from iwae.tables.jobs import Jobs
+    from iwae.tables.table import Table
+
+File = Annotated[Path, Argument(metavar="FILE", help="A table: CSV, TSV, Excel or Parquet.")]
+Model = Annotated[Path | None, Option(help="A checkpoint or a run folder. Default: train one on FILE.")]
+
+
+def impute(
+    file: File,
+    out: Annotated[Path, Option(help="The filled table: in FILE's format, or .csv, .tsv, .xlsx or .parquet.")] = Path(
+        "filled.csv"
+    ),
+    model: Model = None,
+    intervals: Annotated[
+        float | None, Option(metavar="LEVEL", min=0.01, max=0.99, help="Also write OUT_low and OUT_high, as for 0.9.")
+    ] = None,
+    draws: Annotated[int, Option(min=0, help="Also write OUT_1 to OUT_M, for multiple imputation.")] = 0,
+    columns: Annotated[list[str] | None, Option(metavar="A,B", help="Fill only these columns.")] = None,
+    changes: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also list the row, column, old text and new value of each written cell."),
+    ] = None,
+    save_model: o.SaveModel = None,
+    id_column: o.IdColumn = None,
+    read: o.Reading = None,
+    seed: o.Seed = 0,
+    device: o.Device = "cpu",
+    as_json: o.AsJson = False,
+) -> None:
+    """Fill a table's gaps. Everything else comes back as it was."""
+    from iwae.cli import inputs
+    from iwae.tables.outputs import beside, write_filled
+
+    additions = [*map(str, range(1, draws + 1)), *["low", "high"] * (intervals is not None)]
+    written = [out, *(beside(out, addition) for addition in additions)]
+    options = inputs.reading_options(read, id_column=id_column)
+    with open_jobs(file, model, written, save_model, options, seed, device, columns, changes) as (jobs, table):
+        o.show({"table": str(out)} | write_filled(jobs, table, out, intervals, draws, seed, columns, changes), as_json)
+
+
+def score(
+    file: File,
+    out: Annotated[Path, Option(help="The table with score and odd_cells added.")] = Path("scores.csv"),
+    model: Model = None,
+    save_model: o.SaveModel = None,
+    id_column: o.IdColumn = None,
+    read: o.Reading = None,
+    seed: o.Seed = 0,
+    device: o.Device = "cpu",
+    as_json: o.AsJson = False,
+) -> None:
+    """Score how odd each row of a table is, and name the cells that make it so. Higher is odder."""
+    from iwae.cli import inputs
+    from iwae.tables.outputs import write_scores
+
+    options = inputs.reading_options(read, id_column=id_column)
+    with open_jobs(file, model, [out], save_model, options, seed, device) as (jobs, table):
+        o.show({"table": str(out)} | write_scores(jobs, table, out), as_json)
+
+
+def sample_rows(
+    source: Path,
+    run: "Run | None",
+    data: Path | None,
+    out: Path,
+    count: int,
+    given: list[str],
+    save_model: Path | None,
+    read: list[str] | None,
+    seed: int,
+    device: str,
+) -> None:
+    """`source` is the run's checkpoint or, without a run, the table."""
+    from iwae.cli import inputs, outputs
+    from iwae.sheets.writing import SUFFIXES
+    from iwae.tables.jobs import Jobs
+    from iwae.tables.outputs import write_samples
+
+    if wrong := [pair for pair in given if "=" not in pair]:
+        raise IwaeError(f"--given takes COLUMN=VALUE, not {wrong[0]!r}.")
+    held = dict(pair.split("=", 1) for pair in given)
+    outputs.check_output(out, SUFFIXES, source if run else None)
+    if run is not None and data is None:
+        if read:
+            raise IwaeError("--read says how to read a table, and none is given. Leave it out, or add --data.")
+        outputs.check_not_training_data(out, run.model.schema)
+        o.show({"table": str(out)} | write_samples(Jobs(run), out, count, seed, held), False)
+        return
+    model, options = source if run else None, inputs.reading_options(read)
+    with open_jobs(data or source, model, [out], save_model, options, seed, device) as (jobs, table):
+        jobs = jobs if jobs.train is not None else Jobs(jobs.run, table.x)
+        o.show({"table": str(out)} | write_samples(jobs, out, count, seed, held, table.sheet.grid.encoding), False)
+
+
+@contextmanager
+def open_jobs(
+    file: Path,
+    model: Path | None,
+    written: list[Path],
+    save_model: Path | None,
+    options: dict[str, Any],
+    seed: int,
+    device: str,
+    columns: list[str] | None = None,
+    changes: Path | None = None,
+) -> Iterator[tuple["Jobs", "Table"]]:
+    """Checks the outputs, reads the file once, and trains on it unless there is a model.
+
+    Training keeps its progress beside the first output until the work is done, so that a killed command resumes.
+    """
+    from iwae.cli import inputs, outputs
+    from iwae.models.checkpoint import save
+    from iwae.sheets.writing import SUFFIXES, output_suffixes
+    from iwae.tables.jobs import Jobs
+    from iwae.tables.opening import load_for_training, open_with_model
+
+    for path in written:
+        outputs.check_output(path, output_suffixes(file), model, str(file.absolute()))
+    outputs.check_output(changes, SUFFIXES, model, str(file.absolute()))
+    outputs.check_output(save_model, [".safetensors"], model)
+    if changes is not None and changes.resolve() in map(Path.resolve, written):
+        raise IwaeError(f"{changes} would hold both the table and its changes. Choose another name for --changes.")
+    if model is None:
+        data, table = load_for_training(file, **options)
+        table.to_fill(columns)  # refuses a wrong name before the long part
+        jobs = Jobs.trained_on(data, seed, device, folder=written[0].parent)
+    else:
+        run = inputs.open_run(model, {}, device)
+        for path in filter(None, [*written, changes]):
+            outputs.check_not_training_data(path, run.model.schema)
+        jobs, table = open_with_model(file, run, **options)
+    if save_model is not None:
+        save(jobs.whole_run(), save_model)
+    yield jobs, table
+    for path in jobs.unfinished:
+        path.unlink(missing_ok=True)
