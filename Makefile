@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: repro test test-slow test-all test-gpu lint docs setup
+.PHONY: repro test test-slow test-all test-gpu test-lowest lint docs setup
 
 repro: setup
 	$(BIN)/python -m iwae.pipeline.lock
@@ -19,6 +19,9 @@ test-all: test test-slow
 
 test-gpu: setup
 	$(BIN)/pytest -m gpu
+
+test-lowest:
+	$(PYTHON) tests/lowest_versions.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,10 +1,12 @@
 """The library's imports, those inside functions included, and the stages' fingerprints of them."""
 
 import graphlib
+import importlib.metadata
 import re
 import subprocess
 import sys
 import textwrap
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -148,3 +150,15 @@ def test_missing_and_broken_code_is_named(project):
     write({"networks/broken.py": "def f(:"})
     with pytest.raises(iwae.IwaeError, match=r"broken\.py is not valid Python"):
         project({}, prior="broken:Prior")
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [own for name, group in project["optional-dependencies"].items() if name != "dev" for own in group]
+    declared = {re.split("[<>=]", own)[0].lower() for own in (*project["dependencies"], *extras)}
+    imported = {name.partition(".")[0] for file in PACKAGE.rglob("*.py") for name in SOURCES.imports(file)}
+    providers = importlib.metadata.packages_distributions()
+    others = imported - sys.stdlib_module_names - {"iwae", "*"}
+    assert [
+        name for name in others if declared.isdisjoint(own.lower().replace("_", "-") for own in providers[name])
+    ] == []
