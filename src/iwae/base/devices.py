@@ -24,7 +24,7 @@ def resolve_device(name: str | torch.device) -> torch.device:
 
 
 def memory_of(device: torch.device) -> int:
-    """In bytes. It is the whole and not what is free, so that a resumed run divides its work as before."""
+    """Returns a device's whole memory in bytes. What is free would make a resumed run divide its work anew."""
     if device.type == "mps":
         return torch.mps.recommended_max_memory()
     return torch.get_device_module(device).get_device_properties(device).total_memory
@@ -45,11 +45,11 @@ def is_packed(tensor: torch.Tensor) -> bool:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA has an error of its own for it."""
+    """Whether this error says that memory ran out, on any device."""
     return isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error)
 
 
 def has_fast_bf16(name: str) -> bool:
-    """Without instructions for it, bfloat16 is far slower than float32."""
+    """Whether the processor has instructions for bfloat16, without which it is far slower than float32."""
     features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     return name == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))

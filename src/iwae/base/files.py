@@ -43,7 +43,7 @@ def cache_folder() -> Path:
 
 
 def check_writable(path: PathLike) -> None:
-    """Before long work, so that its result has somewhere to go. It leaves nothing behind."""
+    """Refuses a path that cannot be written, before long work whose result would be lost."""
     path = Path(path)
     if path.is_dir():
         raise IwaeError(f"Cannot write {path}: it is a folder. Give the name of a file.")
@@ -56,7 +56,7 @@ def check_writable(path: PathLike) -> None:
 
 
 def same_file(first: PathLike, second: PathLike) -> bool:
-    """Also through links, and where names ignore letter case."""
+    """Whether two paths lead to one file, also through links or where names ignore letter case."""
     try:
         return Path(first).samefile(second)
     except OSError:

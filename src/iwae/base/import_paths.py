@@ -17,7 +17,7 @@ def split_import_path(path: str) -> tuple[str, str]:
 
 
 def is_import_path(value: Any) -> bool:
-    """Built-in names have neither mark."""
+    """Whether a value names the user's code, as module:Class does, and no built-in choice."""
     return isinstance(value, str) and (":" in value or "." in value)
 
 
@@ -53,11 +53,11 @@ def with_own_values(code: Any, own: Mapping[str, Any]) -> Any:
 
 
 def name_of(part: Any) -> str:
-    """Of a user's function, class or object, for records. Nothing is ever imported from it."""
+    """Returns the name of a user's function, class or object, for records. Nothing is imported from it."""
     part = getattr(part, "func", part)
     return getattr(part, "__name__", type(part).__name__)
 
 
 def label(stored: Any) -> str:
-    """Of a stored setting, in which a user's code is {"own": NAME}."""
+    """Returns a stored setting as text. A user's code is stored as {"own": NAME}."""
     return stored["own"] if isinstance(stored, dict) else str(stored)

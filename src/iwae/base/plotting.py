@@ -33,7 +33,7 @@ def new_axes(xlabel: str = "", ylabel: str = "") -> Any:
 
 
 def log_scale(axes: Any, axis: str) -> None:
-    """With plain numbers: Matplotlib's own labels need the maths parser, which is off."""
+    """Makes an axis logarithmic, with plain labels, since Matplotlib's maths parser is off."""
     getattr(axes, f"set_{axis}scale")("log")
     getattr(axes, f"{axis}axis").set_major_formatter("{x:,g}")
     getattr(axes, f"{axis}axis").set_minor_formatter("")
@@ -49,7 +49,7 @@ def shortened(name: str, length: int = 22) -> str:
 
 
 def as_png(picture: Any) -> bytes:
-    """Of a Pillow image, or of a Matplotlib figure or axes."""
+    """Returns the PNG file of a Pillow image, or of a Matplotlib figure or axes."""
     buffer = io.BytesIO()
     if isinstance(picture, Image.Image):
         picture.save(buffer, "png")

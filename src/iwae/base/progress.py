@@ -31,7 +31,7 @@ if log.level == logging.NOTSET:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For a look at some data that the user did not ask for."""
+    """Turns messages and progress bars off, for work that the user did not ask to see."""
     level = log.level
     log.setLevel(logging.ERROR)
     try:

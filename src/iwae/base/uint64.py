@@ -14,12 +14,12 @@ Words: TypeAlias = Any
 
 
 def placed(indices: Any, device: torch.device) -> Words:
-    """For draws on that device. On the CPU, NumPy makes them."""
+    """Moves indices to the device on which they will key random draws. On the CPU they stay in NumPy."""
     return indices if device.type == "cpu" else torch.as_tensor(indices, device=device)
 
 
 def as_words(values: Any, beside: Any) -> Words:
-    """Of 64 bits, and on the device of `beside` if that is a tensor. A number or a range gets there without a copy."""
+    """Returns 64-bit words, on the device of `beside` if that is a tensor. A range gets there without a copy."""
     if isinstance(values, Tensor):
         return values
     if not isinstance(beside, Tensor):
@@ -40,7 +40,7 @@ def constant(value: int, like: Words) -> Any:
 
 
 def shifted(words: Words, bits: int) -> Words:
-    """To the right, with zeros coming in."""
+    """Shifts words to the right, with zeros coming in."""
     if isinstance(words, Tensor):
         return (words >> bits).bitwise_and_((1 << (8 * words.itemsize - bits)) - 1)
     return words >> words.dtype.type(bits)

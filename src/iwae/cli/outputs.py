@@ -15,7 +15,10 @@ from iwae.runs.run_folder import RunFolder
 
 
 def check_output(path: Path | None, suffixes: list[str], *inputs: Path | str | None) -> None:
-    """`inputs` are checkpoints and run folders as paths, and data as the text that was typed."""
+    """Refuses an output of the wrong kind, one that cannot be written, or one that is also an input.
+
+    `inputs` are checkpoints and run folders as paths, and data as the text that was typed.
+    """
     if path is None:
         return
     if path.suffix.lower() not in suffixes and "".join(path.suffixes[-2:]).lower() not in suffixes:
@@ -39,7 +42,7 @@ def files_read(inputs: Iterable[Path | str | None]) -> list[Path]:
 
 
 def check_not_training_data(path: Path, schema: Schema) -> None:
-    """For a command that is not told where they are. A checkpoint holds their name and hash, but no path."""
+    """Refuses to overwrite a model's training data, which its checkpoint knows only by name and hash."""
     if schema.builtin or not _is_training_data(path.resolve(), schema):
         return
     raise IwaeError(f"{path} is, or would join, this model's training data. Choose another name for the output.")

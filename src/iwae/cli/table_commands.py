@@ -84,7 +84,7 @@ def sample_rows(
     seed: int,
     device: str,
 ) -> None:
-    """`source` is the run's checkpoint or, without a run, the table."""
+    """Draws rows for a table. `source` is the run's checkpoint or, without a run, the table to train on."""
     from iwae.cli import inputs, outputs
     from iwae.sheets.writing import SUFFIXES
     from iwae.tables.jobs import Jobs

@@ -145,7 +145,7 @@ def _as_stored(request: "Request", earlier: Any, warm: Any, names_layers: bool) 
 
 
 def _stored_header(path: Path) -> dict[str, Any] | None:
-    """None unless the file is one of our checkpoints. Whatever opens it next says what is wrong with it."""
+    """Returns a checkpoint's header, or None for any other file. Whatever opens it next says what is wrong."""
     from iwae.base.tensorfile import read_tensors
 
     with suppress(IwaeError):
@@ -154,7 +154,7 @@ def _stored_header(path: Path) -> dict[str, Any] | None:
 
 
 def _calibrate_checkpoints(folder: Path, model: Any, data: Any) -> None:
-    """So that a table's run fills and scores other files as a model from --save-model does."""
+    """Adds what filling and scoring need to a table's checkpoints, as --save-model does."""
     from iwae.models import checkpoint
     from iwae.tables.jobs import Jobs
 

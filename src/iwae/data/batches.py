@@ -41,7 +41,7 @@ class Batch:
         return self.examples if self.on_device is None else self.on_device
 
     def to(self, like: Tensor) -> "Batch":
-        """On the device of `like`, and of its float type. Whole-number conditions stay whole."""
+        """Returns the batch on the device of `like`, in its float type. Whole-number conditions stay whole."""
         on_device = None if like.is_cpu else placed(self.addresses, like.device)
         return Batch(self.x.to(like), self.examples, moved(self.condition, like), self.draws, on_device)
 

@@ -8,7 +8,7 @@ from iwae.sheets.columns import CLASSES, Column
 
 
 def for_model(values: Sequence[np.ndarray], columns: Sequence[Column]) -> list[np.ndarray]:
-    """From the modelled columns' own values."""
+    """Turns the modelled columns' own values into those that the model sees."""
     seen = []
     for own, column in zip(values, columns, strict=True):
         if column.bin_width:

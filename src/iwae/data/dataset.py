@@ -9,11 +9,17 @@ from iwae.data.splits import SPLITS, Split
 
 
 class Data:
-    """A training split, and optional validation and test splits.
+    """A training split, and optional validation and test splits. `load_dataset` returns one, with splits in memory.
 
-    `load_dataset` gives splits in memory. Build one yourself from PyTorch `Dataset`s or `DataLoader`s whose items are
-    `x`, or `(x, condition)` for a conditional model. `likelihood` is a name or a subclass of `iwae.Likelihood`; by
-    default that of the training split, or `bernoulli`.
+    Args:
+        train: A split, or a PyTorch `Dataset` or `DataLoader` whose items are `x`, or `(x, condition)`.
+        validation: Likewise. Training reports its bound, and keeps the best epoch by it.
+        test: Likewise.
+        likelihood: A name, or a subclass of `iwae.Likelihood`. By default that of `train`, or else `bernoulli`.
+
+    Examples:
+        >>> iwae.Data(torch.utils.data.TensorDataset(torch.randn(100, 5)), likelihood="gaussian")
+        Data('own data', train=100, likelihood='gaussian')
     """
 
     def __init__(self, train: Any, validation: Any = None, test: Any = None, *, likelihood: Any = None) -> None:

@@ -32,7 +32,7 @@ def model_input(x: Any, schema: Schema) -> Any:
 
 
 def in_memory(data: Data) -> Data:
-    """For the built-in networks, which take their shape and statistics from the first items of a `Dataset`."""
+    """Returns data in memory, or the first items of a `Dataset`, for a built-in network's shape and statistics."""
     if not isinstance(data, Data):
         raise IwaeError(f"data is a {type(data).__name__}. Pass the result of iwae.load_dataset, or an iwae.Data.")
     if isinstance(data.train, Split) or data.schema.likelihood == "categorical":
@@ -48,7 +48,7 @@ def _alike(given: Schema, expected: Schema) -> bool:
 
 
 def _unchanged(x: Any, schema: Schema) -> Split:
-    """For networks that were built on a `Dataset`, and take its items as they are."""
+    """Wraps a tensor as a split, for networks that were built on a `Dataset` and take its items as they are."""
     values = x.detach().cpu() if isinstance(x, Tensor) else torch.from_numpy(np.array(x, np.float64))
     if values.ndim < 2:
         raise IwaeError(f"Expected a batch [examples, features], not shape {list(values.shape)}. For one, use x[None].")

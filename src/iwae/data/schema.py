@@ -11,7 +11,7 @@ MOST_PLACES, MOST_PLAIN_COLUMNS = 4000, 100
 
 @dataclass(frozen=True)
 class Schema:
-    """`inputs.model_input` applies it to whatever a user passes."""
+    """What a model's examples are. `inputs.model_input` applies it to whatever a user passes."""
 
     name: str = "own data"
     likelihood: str = "bernoulli"

@@ -39,9 +39,17 @@ class Activity(list[Tensor]):
 
 
 def unit_activity(model: Model, x: Any, *, seed: int = 0) -> Activity:
-    """For each layer, the variance over `x` of each unit's posterior mean. The result's `.active()` counts units.
+    """Measures which latent units a model uses: the variance of each unit's posterior mean over the examples.
 
     Under a learned prior, the top layer's is a share of the variance of the unit's samples.
+
+    Args:
+        model: A trained model.
+        x: Examples, usually `data.train`.
+        seed: Draws the noise, and dynamic pixels.
+
+    Returns:
+        A list with a tensor for each layer. Its `.active()` counts the units with 0.01 or more.
     """
     check_model(model)
     means, variances = posterior_mean_moments(model, x, seed)

@@ -42,7 +42,19 @@ class Sandwich(NamedTuple):
 def ais(
     model: Model, x: Any, *, steps: int = STEPS, chains: int = CHAINS, leapfrog: int = LEAPFROG, seed: int = 0
 ) -> Estimate:
-    """A stochastic lower bound on log p(x), as from `log_likelihood`, whose `samples` are the chains."""
+    """Estimates log p(x) by annealed importance sampling, which is slower and tighter than `log_likelihood`.
+
+    Args:
+        model: A trained model.
+        x: Examples, as for `log_likelihood`.
+        steps: Intermediate distributions. More give a tighter bound.
+        chains: Independent runs for each example.
+        leapfrog: Leapfrog steps in each move of Hamiltonian Monte Carlo.
+        seed: Draws all the noise.
+
+    Returns:
+        A stochastic lower bound, in the form that `log_likelihood` returns. Its `samples` are the chains.
+    """
     check_model(model)
     targets, witness = targets_of(model, x, seed)
     total = count_examples(witness.source)
@@ -61,7 +73,19 @@ def bdmc(
     leapfrog: int = LEAPFROG,
     seed: int = 0,
 ) -> Sandwich:
-    """Bounds log p(x) from both sides on examples that the model simulates, whose h is an exact posterior sample."""
+    """Bounds log p(x) from both sides, by bidirectional Monte Carlo on examples that the model simulates.
+
+    Args:
+        model: A trained model.
+        examples: How many to simulate.
+        steps: Intermediate distributions. More give a tighter bound.
+        chains: Independent runs for each example.
+        leapfrog: Leapfrog steps in each move of Hamiltonian Monte Carlo.
+        seed: Draws all the noise.
+
+    Returns:
+        `.lower`, `.upper` and the `.gap` between them, which bounds the error of `ais` on such data.
+    """
     check_model(model)
     if model.conditional:
         raise IwaeError("BDMC simulates data, which a conditional model cannot do alone. Use iwae.ais.")

@@ -19,7 +19,16 @@ class Comparison:
 
 
 def compare(first: Estimate, second: Estimate, confidence: float = 0.95) -> Comparison:
-    """Compares two results of `log_likelihood` or `ais` on the same examples, with a Student's t interval."""
+    """Compares two models example by example, which is far more exact than comparing their means.
+
+    Args:
+        first: The baseline's result from `log_likelihood` or `ais`.
+        second: The other model's, on the same examples and with the same seed.
+        confidence: Of the Student's t interval.
+
+    Returns:
+        `.nll_change`, which is negative if the second is better, its `.stderr`, and the ends `.low` and `.high`.
+    """
     from scipy.special import stdtrit  # slow to import
 
     if not isinstance(first, Estimate) or not isinstance(second, Estimate):

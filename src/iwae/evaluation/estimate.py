@@ -35,7 +35,15 @@ class Scored:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
-    """In nats. Tensors are float64, with one entry for each example, in the order given."""
+    """An estimate of log p(x) in nats, with what is needed to judge it. Tensors have an entry for each example.
+
+    Attributes:
+        per_example: The lower bound on log p(x), in the order in which the examples were given.
+        samples: Importance samples for each example.
+        ess: The effective sample size.
+        pareto_k: The shape of the weights' tail. Above about 0.7, the estimate has not converged.
+        by_samples: The mean bound from the first 1, 5, 10, ... samples.
+    """
 
     per_example: Tensor
     samples: int
@@ -47,7 +55,7 @@ class Estimate:
 
     @classmethod
     def from_table(cls, table: Tensor, samples: int, data: Scored) -> "Estimate":
-        """From the rows of `WeightSummary.table`."""
+        """Builds an estimate from the rows of `WeightSummary.table`."""
         variance, ess, pareto_k, *bounds = table.T.contiguous()
         by_samples = {count: float(bound.mean()) for count, bound in zip(curve_points(samples), bounds, strict=True)}
         return cls(bounds[-1], samples, variance, ess, pareto_k, data, by_samples)
@@ -69,12 +77,12 @@ class Estimate:
 
     @property
     def stderr(self) -> float:
-        """Over examples: how far the mean would move with another data set of this size."""
+        """The standard error: how far the mean would move with another data set of this size."""
         return standard_error(self.per_example)
 
     @property
     def mc_stderr(self) -> float:
-        """Over the noise: how far the mean would move with other samples on these same examples."""
+        """The Monte Carlo error: how far the mean would move with other samples on the same examples."""
         return math.sqrt(float(self.monte_carlo_variance.sum())) / len(self.per_example)
 
     @property
@@ -93,7 +101,7 @@ class Estimate:
         return None if fewer is None else (fewer, self.mean - self.by_samples[fewer])
 
     def warning(self) -> str | None:
-        """Heavy tails alone are usual, even for the paper's models. They matter while the bound still moves much."""
+        """Returns a warning if the weights are heavy-tailed and the bound still moves much with more samples."""
         fewer, gain = self._last_gain() or (0, 0.0)
         if not self.unreliable_share > 0.5 or gain <= max(LOOSE_NATS, LOOSE_SHARE * abs(self.mean)):
             return None

@@ -25,7 +25,7 @@ STEPS, FITTING_SAMPLES, SCORING_SAMPLES, RATE = 1000, 24, 2000, 0.05
 
 @dataclass(frozen=True, eq=False)
 class InferenceGap:
-    """In nats. The tensors have one entry for each example."""
+    """The parts of log p(x) - ELBO, in nats. The tensors have an entry for each example."""
 
     log_p: Tensor
     best_elbo: Tensor  # with the posterior shifted and scaled to fit that example alone
@@ -52,7 +52,18 @@ class InferenceGap:
 def inference_gap(
     model: Model, x: Any, log_p: Estimate | None = None, *, steps: int = STEPS, seed: int = 0
 ) -> InferenceGap:
-    """`log_p` is an estimate for the same examples and seed: by default, the better of AIS and L_5000."""
+    """Splits log p(x) - ELBO into the part from the posterior's form and the part from sharing one encoder.
+
+    Args:
+        model: A trained model.
+        x: Examples, as for `log_likelihood`.
+        log_p: An estimate for the same examples and seed. By default, the better of AIS and L_5000.
+        steps: For optimising each example's own posterior.
+        seed: Draws all the noise.
+
+    Returns:
+        `.approximation` and `.amortisation`, in nats.
+    """
     check_model(model)
     steps = check_count("steps", steps)
     if log_p is None:
@@ -98,7 +109,7 @@ def _fit_locally(target: Target, steps: int, seed: int, progress: Progress) -> T
 
 
 def _scored_elbo(target: Target, correction: Tensor, seed: int) -> Tensor:
-    """On fresh noise, the same for both posteriors."""
+    """Returns the ELBO on fresh noise, which is the same for both posteriors."""
     chunks = (target.draw(streams.stream(seed, "elbo"), samples) for samples in target.chunks(SCORING_SAMPLES))
     sums = [_elbo_terms(target, correction, drawn).cpu().double().sum(1) for drawn in chunks]
     return torch.stack(sums).sum(0) / SCORING_SAMPLES

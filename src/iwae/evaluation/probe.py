@@ -22,9 +22,17 @@ class NoClasses(IwaeError):
 
 
 def linear_probe(model: Model, data: Data, *, top_k: int = 5, threshold: float = 0.5, seed: int = 0) -> dict[str, Any]:
-    """Fits on the training split and scores the test split. Rows without a label are left out.
+    """Measures how well a logistic regression predicts the labels from the codes. Rows without one are left out.
 
-    With two classes, the one that sorts last is predicted when its probability reaches `threshold`.
+    Args:
+        model: A trained model.
+        data: With labels. It fits on the training split, and scores the test split.
+        top_k: For `top_k_accuracy`, with more than two classes.
+        threshold: With two classes, the one that sorts last is predicted from this probability up.
+        seed: Draws dynamic pixels.
+
+    Returns:
+        The content of `metrics/probe.json`.
     """
     check_model(model)
     check_count("top_k", top_k)

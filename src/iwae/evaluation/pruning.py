@@ -16,7 +16,19 @@ from iwae.models.moments import ACTIVE_FROM
 
 
 def prune(model: Model, activity: Activity, threshold: float = ACTIVE_FROM) -> Model:
-    """A new model without the units whose activity is below `threshold`."""
+    """Returns a smaller copy of a model, without its inactive latent units.
+
+    Args:
+        model: A trained model, which is left as it is.
+        activity: From `unit_activity`.
+        threshold: Units with a lower activity are removed.
+
+    Examples:
+        >>> data = iwae.load_dataset("mnist")
+        >>> activity = iwae.unit_activity(model := iwae.mlp(data), data.validation)
+        >>> len(iwae.prune(model, activity, threshold=float(activity[0].max())).units[0])
+        1
+    """
     check_model(model)
     if obstacle := pruning_obstacle(model):
         raise NotPrunable(obstacle)
@@ -57,7 +69,7 @@ def keep_units(model: Model, masks: Sequence[Tensor], means: Sequence[Tensor]) -
 
 
 def pruning_obstacle(model: Model) -> str | None:
-    """Found by a trial, which needs no training."""
+    """Returns why this model cannot be pruned, or None. A trial finds out, so it needs no training."""
     sizes = [shape[0] for shape in model.shapes]
     try:
         keep_units(model, [torch.arange(size) < max(size - 1, 1) for size in sizes], list(map(torch.zeros, sizes)))

@@ -42,7 +42,7 @@ class Slot:
             self.journal.states.append(dict)
 
     def keep(self, state: Callable[[], State]) -> None:
-        """`state` is called only when a save is due."""
+        """Records a loop's progress. `state` is called only when a save is due."""
         if self.journal is not None:
             self.journal.states[self.number] = state
             if time.monotonic() - self.journal.last_saved >= self.journal.seconds:

@@ -16,7 +16,7 @@ from iwae.models.model import Model
 def nll_by_units_kept(
     model: Model, activity: Activity, x: Any, samples: int, seed: int, backend: str
 ) -> dict[int, dict[str, float]]:
-    """Every layer keeps at least its most active unit. Changes are paired with the whole model."""
+    """Returns the paired change in NLL for several numbers of units kept. Each layer keeps at least one."""
     if obstacle := pruning_obstacle(model):
         raise NotPrunable(obstacle)
     priority = torch.cat([layer.index_fill(0, layer.argmax(), torch.inf) for layer in activity])

@@ -24,7 +24,7 @@ class WeightSummary:
         self.bounds: dict[int, Tensor] = {}  # L_n from the first n samples
 
     def add(self, log_w: Tensor) -> None:
-        """`log_w` is [examples, the next samples]."""
+        """Takes in the log weights of further samples, as [examples, samples]."""
         log_w = log_w.cpu().double()
         top = log_w.amax(1).maximum(self.log_sum)
         w = (log_w - top[:, None]).exp_()
@@ -50,7 +50,7 @@ class WeightSummary:
         return (2 * self.log_sum - self.log_sum_of_squares).exp()
 
     def monte_carlo_variance(self) -> Tensor:
-        """Of each example's estimate, by the jackknife. The delta method is far too low when one weight dominates."""
+        """Returns each estimate's variance by the jackknife, since the delta method fails when one weight dominates."""
         n = self.samples
         if n == 1:
             return torch.full_like(self.log_sum, math.nan)
@@ -72,7 +72,7 @@ class WeightSummary:
 
 
 def curve_points(samples: int) -> list[int]:
-    """1, 5, 10, 50, 100, ... and `samples` itself."""
+    """Returns the numbers of samples at which the bound is recorded: 1, 5, 10, 50, ... and `samples`."""
     points = (digit * 10**power for power in range(len(str(samples))) for digit in (1, 5))
     return [*(point for point in points if point < samples), samples]
 

@@ -105,7 +105,7 @@ def _convert(stored: Inert, optimizer: Inert, dataset: str) -> Run:
 
 
 def _linears(sampler: Inert) -> dict[str, Inert]:
-    """By our names. Anything but tanh between the linear layers is refused."""
+    """Returns the linear layers under our names. Anything but tanh between them is refused."""
     if type(sampler).__name__ == "BernoulliSampler":
         *body, logits, _ = sampler["mean_network"]["layers"]
         heads = {"heads.logits": logits}

@@ -14,9 +14,12 @@ LUMA = (65.481, 128.553, 24.966)  # ITU-R BT.601, as in the super-resolution lit
 
 
 def psnr(restored: Any, true: Any, *, border: int = 0) -> float:
-    """In dB, on the luma of the images quantised to 8 bits, without `border` pixels at each edge.
+    """Returns the peak signal-to-noise ratio in dB, on the luma of the images quantised to 8 bits.
 
-    Images are [3, height, width] RGB or [1, height, width] luma: uint8, or floats from 0 to 1.
+    Args:
+        restored: [3, height, width] RGB or [1, height, width] luma: uint8, or floats from 0 to 1.
+        true: Likewise.
+        border: Pixels to leave out at each edge.
     """
     restored, true = _same_shape(restored, true)
     if true.ndim != 3 or len(true) not in (1, 3) or min(true.shape[1:]) <= 2 * check_count("border", border, least=0):
@@ -29,8 +32,13 @@ def psnr(restored: Any, true: Any, *, border: int = 0) -> float:
 
 
 def dice(predicted: Any, target: Any, *, ignore_index: int | None = None) -> float:
-    """2 |A and B| / (|A| + |B|) of two masks, or 1 if both are empty. Cells where `target` is `ignore_index` or NaN do
-    not count. Probabilities give the soft Dice."""
+    """Returns the Dice score 2 |A and B| / (|A| + |B|) of two masks, or 1 if both are empty.
+
+    Args:
+        predicted: A mask, or probabilities for the soft Dice score.
+        target: A mask. Cells that are NaN do not count.
+        ignore_index: Nor do cells of `target` with this value.
+    """
     predicted, target = (mask.double() for mask in _same_shape(predicted, target))
     counted = ~target.isnan() if ignore_index is None else ~target.isnan() & (target != ignore_index)
     predicted, target = predicted[counted], target[counted]
@@ -41,7 +49,7 @@ def dice(predicted: Any, target: Any, *, ignore_index: int | None = None) -> flo
 
 
 def one_hot(labels: Any, classes: int, *, ignore_index: int | None = None) -> Tensor:
-    """[batch, ...] -> [batch, classes, ...]. An ignored cell holds `ignore_index` in every channel."""
+    """Turns labels [batch, ...] into [batch, classes, ...]. An ignored cell holds `ignore_index` in every channel."""
     labels = torch.as_tensor(labels)
     ignored = torch.zeros_like(labels, dtype=torch.bool) if ignore_index is None else labels == ignore_index
     wrong = labels[~ignored & ((labels < 0) | (labels >= check_count("classes", classes)) | (labels != labels.long()))]

@@ -18,8 +18,10 @@ Formatter = Callable[[Images], Images]
 
 
 def middle_slices(images: Images) -> Images:
-    """An image is [height, width] or [channels, height, width]. A volume, [channels, depth, height, width], gives the
-    middle slice of each channel, and a batch of volumes does so for each example."""
+    """Returns pictures for `TensorBoard`: each image, and the middle slice of each channel of a volume.
+
+    An image is [height, width] or [channels, height, width], and a volume [channels, depth, height, width], or a batch.
+    """
     return _slices(images, lambda volume, _: volume.shape[1] // 2)
 
 
@@ -41,7 +43,14 @@ def object_slices(labels: str) -> Formatter:
 
 
 class TensorBoard(Hook):
-    """Writes scalars every so many batches and after each epoch, and the tensors of `images(run)` after each epoch."""
+    """A hook that writes metrics and images for TensorBoard.
+
+    Args:
+        path: A folder for the events, or a `RunFolder`.
+        images: A function of the run that returns tensors by name. It is called after each epoch.
+        formatter: Turns those tensors into pictures.
+        every: Steps from one write of the scalars to the next.
+    """
 
     def __init__(
         self,
@@ -102,7 +111,7 @@ def _slices(images: Images, depth: Callable[[Tensor, int], int]) -> dict[str, Te
 
 
 def _stretched(picture: Tensor) -> Tensor:
-    """To [0, 1]. Missing cells are grey, and a constant picture keeps its value, clipped."""
+    """Scales a picture to [0, 1]. Missing cells are grey, and a constant picture keeps its value, clipped."""
     picture = picture.float()
     known = picture[picture.isfinite()]
     if len(known) and known.max() > known.min():

@@ -17,14 +17,18 @@ MOST_WAITING = 64
 
 
 class ImageWriter:
-    """Use it in a `with` block. A worker's error is raised by a later `write`, or at the end of the block."""
+    """Saves images in the background. Use it in a `with` block, whose end raises any error of a worker.
+
+    Args:
+        workers: Threads that encode and write.
+    """
 
     def __init__(self, workers: int = 2) -> None:
         self.pool = ThreadPoolExecutor(check_count("workers", workers))
         self.waiting: deque[Future[None]] = deque()
 
     def write(self, path: PathLike, image: Any) -> None:
-        """`image` is [height, width] or [1 or 3, height, width]: uint8, or floats from 0 to 1."""
+        """Saves an image of [height, width] or [1 or 3, height, width]: uint8, or floats from 0 to 1."""
         while self.waiting and (self.waiting[0].done() or len(self.waiting) >= MOST_WAITING):
             self.waiting.popleft().result()
         pixels = torch.as_tensor(image).detach().to("cpu", copy=True)  # the caller may go on to change it
@@ -50,7 +54,7 @@ class ImageWriter:
 
 
 def write_predictions(path: PathLike, predictions: Any, **others: Any) -> None:
-    """A gzip-compressed HDF5 file with the data set `predictions`, and one for each further keyword."""
+    """Writes a gzip-compressed HDF5 file with the data set `predictions`, and one for each further keyword."""
     h5py = import_extra("h5py", "hdf5", "Writing HDF5")
     with replacing(path) as file, h5py.File(file, "w") as hdf5:
         for name, values in {"predictions": predictions, **others}.items():

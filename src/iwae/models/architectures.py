@@ -43,9 +43,20 @@ def mlp(
     prior: Any = "normal",
     posterior: str = "normal",
 ) -> Chain:
-    """The paper's model with one or two stochastic layers, or any depth when `latent` gives the sizes.
+    """Builds the paper's model: a chain of tanh networks. Only this one runs on the fast native kernels.
 
-    `prior` is `normal`, `mixture`, `vamp`, `flow` or a module of your own. `posterior` is `normal` or `flow`.
+    Args:
+        data: From `load_dataset`. It gives the model its shape, its likelihood and its statistics.
+        layers: Stochastic layers: 1 or 2, or any number when `latent` gives their sizes.
+        seed: Draws the initial weights.
+        latent: Units in each stochastic layer. By default 50, or [100, 50].
+        hidden: Hidden widths, such as [200, 200], or a list of them for each layer.
+        prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
+        posterior: `normal` or `flow`.
+
+    Examples:
+        >>> iwae.mlp(iwae.load_dataset("mnist")).count_parameters()
+        425284
     """
     latent, hidden = resolve_sizes(layers, latent, hidden)
     design = {"latent": latent, "encoder_hidden": hidden, "decoder_hidden": [widths[::-1] for widths in hidden]}
@@ -53,7 +64,15 @@ def mlp(
 
 
 def conv(data: Data, seed: int = 0, *, latent: int = 50, prior: Any = "normal", posterior: str = "normal") -> Chain:
-    """A convolutional encoder and decoder around one stochastic layer."""
+    """Builds a convolutional encoder and decoder around one stochastic layer, for images.
+
+    Args:
+        data: From `load_dataset`. It gives the model its shape, its likelihood and its statistics.
+        seed: Draws the initial weights.
+        latent: Latent units.
+        prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
+        posterior: `normal` or `flow`.
+    """
     return _fresh({"kind": "conv", "latent": resolve_sizes(1, latent)[0]}, data, seed, prior, posterior)
 
 
@@ -67,7 +86,17 @@ def resnet(
     prior: Any = "normal",
     posterior: str = "normal",
 ) -> Chain:
-    """Residual MLPs, for images or tables. `hidden` gives a width for each block, such as [256, 256]."""
+    """Builds a chain of residual MLPs, for images or tables.
+
+    Args:
+        data: From `load_dataset`. It gives the model its shape, its likelihood and its statistics.
+        layers: Stochastic layers.
+        seed: Draws the initial weights.
+        latent: Units in each stochastic layer.
+        hidden: A width for each residual block, all equal. By default [256, 256].
+        prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
+        posterior: `normal` or `flow`.
+    """
     latent, hidden = resolve_sizes(layers, latent, [256, 256] if hidden is None else hidden)
     if any(len(set(widths)) != 1 for widths in hidden):
         raise IwaeError(f"hidden is {hidden}: a residual network's blocks have one width, as in [256,256].")
@@ -83,10 +112,15 @@ def ladder(
     prior: Any = "normal",
     posterior: str = "normal",
 ) -> Ladder:
-    """A top-down convolutional model for images.
+    """Builds a top-down convolutional model, our best for images.
 
-    `latent` gives the channels of each group of latent maps, from x upwards, and last the units of the top layer, to
-    which `prior` and `posterior` apply. `hidden` is the networks' number of channels.
+    Args:
+        data: From `load_dataset`. It gives the model its shape, its likelihood and its statistics.
+        seed: Draws the initial weights.
+        latent: The channels of each group of latent maps, from x upwards, and last the units of the top vector.
+        hidden: The networks' number of channels.
+        prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
+        posterior: `normal` or `flow`.
     """
     if np.size(hidden) != 1:
         raise IwaeError(f"hidden is {hidden}: a ladder takes one number of channels, such as 32.")
@@ -118,11 +152,16 @@ def custom(
     posterior: str = "normal",
     recurrent: bool = False,
 ) -> Chain:
-    """A model of your own networks, or of two lists of them, from the layer next to x upwards.
+    """Builds a model from your own networks.
 
-    `encoder(x)` and `prior()` return (mean, log_sigma) or a distribution, and `decoder(h)` the likelihood's parameters.
-    With a `context` network the model is conditional: all three also receive `context(condition)`. If `recurrent`,
-    `context(condition, state)` returns (context, state), and the state is carried from batch to batch.
+    Args:
+        data: From `load_dataset`. It gives the model its shape, its likelihood and its statistics.
+        encoder: Maps a batch to (mean, log_sigma) or a distribution. A list gives several layers, from x upwards.
+        decoder: Maps latents to the likelihood's parameters, or a list likewise.
+        context: Makes the model conditional. The other networks then also receive `context(condition)`.
+        prior: A built-in name, a distribution, or a module whose call gives one. By default a standard normal.
+        posterior: `flow` puts coupling layers on top of the encoder's normal.
+        recurrent: Whether `context(condition, state)` returns (context, state), carried from batch to batch.
     """
     encoders, decoders = _as_chain(encoder), _as_chain(decoder)
     if not encoders or len(encoders) != len(decoders) or not all(isinstance(n, nn.Module) for n in encoders + decoders):

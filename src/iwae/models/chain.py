@@ -39,7 +39,7 @@ class Chain(Model):
         return _call(self.encoders[layer], below, pick)
 
     def top_posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Through the means of the layers below."""
+        """Returns the top layer's posterior, given the means of the layers below."""
         for encoder in self.encoders:
             x, log_sigma = encoder(x)
         return x, log_sigma
@@ -67,7 +67,7 @@ class Chain(Model):
         super().measure()
 
     def keep_units(self, layer: int, keep: Tensor, mean: Tensor) -> None:
-        """Each removed unit is held at its mean, which moves into the biases of the layers that read it."""
+        """Removes a layer's other units. Each is held at its mean, which moves into the biases of its readers."""
         if self.conditional or type(self).walk is not Chain.walk:
             raise NotPrunable("it is conditional" if self.conditional else "it has a walk of its own")
         probe = self._prober()

@@ -113,7 +113,7 @@ def stored_seen_rows(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> t
 
 
 def design_differences(header: dict[str, Any], model: Model) -> list[str]:
-    """Those that the weights' names and shapes need not show."""
+    """Returns how a stored design differs from the model's, in ways that the weights' shapes need not show."""
     stored = {"likelihood": header["data"]["likelihood"]} | header["architecture"]
     own = {"likelihood": model.schema.likelihood} | model.architecture
     parts = ["likelihood", "prior", "posterior"] if header["format"] > 1 else ["likelihood"]
@@ -156,7 +156,7 @@ def _shrink(model: Model, weights: dict[str, Tensor]) -> None:
 
 
 def load_named(path: PathLike, paths: Mapping[str, str]) -> Run:
-    """With the import paths that the user has typed for the parts that they wrote. Those it lacks are ignored."""
+    """Reads a checkpoint, building the user's own parts from the import paths that they have typed."""
     header = read_tensors(path, "checkpoint")[0]
     design, schema, own = header["architecture"], Schema.from_json(header["data"]), own_parts(header["architecture"])
     if not own:

@@ -23,7 +23,7 @@ _widths: WeakKeyDictionary[Any, dict[tuple[int, ...], int]] = WeakKeyDictionary(
 
 
 class Chunker:
-    """`rows` is how many samples, of all examples together, go through the model at once.
+    """Applies work to examples in chunks. `rows` is how many samples go through the model at once.
 
     It comes from the model's widest layer, and is halved whenever memory runs out all the same.
     """
@@ -46,7 +46,7 @@ class Chunker:
     def map(
         self, work: Callable[[Batch, Tensor | None], Result], parts: Iterable[Part], samples: int = 1, fewest: int = 1
     ) -> Iterator[Result]:
-        """`work` takes `samples` for each example. If it divides those itself, it can take `fewest` examples."""
+        """Yields `work` of each chunk. It takes `samples` for each example, or divides those for `fewest` examples."""
         for batch, context in parts:
             start = 0
             while start < len(batch):

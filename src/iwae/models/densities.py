@@ -191,7 +191,7 @@ class Flow(Foreign):
         return self._ours(h, self.shape), log_base - log_determinant
 
     def centre(self) -> Tensor:
-        """On the same noise for every example, so that a unit that ignores x shows no activity."""
+        """Estimates the mean on the same noise for every example, so that a unit that ignores x shows no activity."""
         base = _plain_normal(self.distribution.base)
         noise = torch.randn(self.PAIRS_FOR_A_MEAN, 1, *self.shape, generator=streams.generator(0)).to(base.loc)
         z = base.loc + base.scale * torch.cat([noise, -noise]).expand(-1, self.rows, *self.shape)
@@ -206,7 +206,7 @@ class Flow(Foreign):
 
 
 def as_density(value: Any, batch: int, k: int, what: str, shape: Sequence[int] | None = None) -> Density:
-    """From what a network returns. A prior, whose latent's `shape` is known, need not have an axis for the rows."""
+    """Wraps what a network returns as a `Density`. A prior, whose `shape` is known, needs no axis for the rows."""
     if (normal := _plain_normal(value)) is not None:
         value = normal.loc, normal.scale.log()
     is_flow = hasattr(value, "rsample_and_log_prob") and _plain_normal(getattr(value, "base", None)) is not None
@@ -240,7 +240,7 @@ def standard_log_prob(h: Tensor) -> Tensor:
 
 
 def per_sample(values: Tensor) -> Tensor:
-    """[batch, k, ...] -> [batch, k]"""
+    """Sums [batch, k, ...] to [batch, k]."""
     return values.flatten(2).sum(-1)
 
 

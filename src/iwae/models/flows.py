@@ -40,7 +40,7 @@ class Couplings(nn.Module):
         return NormalizingFlow(transform, DiagNormal(torch.zeros_like(like), torch.ones_like(like)))
 
     def keep(self, keep: Tensor, held: Tensor, context: Tensor | None) -> None:
-        """Removed units stay at `held`, and their part of the context at `context`. The rest is still a flow."""
+        """Removes the other units. They stay at `held`, and their part of the context at `context`."""
         layers: list[Any] = list(self.layers)
         for layer in layers:
             mask, first, last = layer.mask, layer.hyper[0], layer.hyper[-1]

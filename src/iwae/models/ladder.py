@@ -76,7 +76,7 @@ class Group(nn.Module):
 
 
 class Top(nn.Sequential):
-    """From the encoder's map to the top latent's posterior."""
+    """The network from the encoder's map to the top latent's posterior."""
 
     def forward(self, features: Tensor) -> Any:
         return _mean_and_log_sigma(super().forward(features))

@@ -15,7 +15,7 @@ LIKELIHOODS: dict[str, type[BaseLikelihood]] = {kind.name: kind for kind in KIND
 
 
 def make_likelihood(data: Data) -> BaseLikelihood:
-    """Fitted to the training rows, where those are in memory."""
+    """Builds the data's likelihood, fitted to the training rows where those are in memory."""
     if (own := data.own_likelihood) is None:
         check_choice("likelihood", data.schema.likelihood, list(LIKELIHOODS))
         own = LIKELIHOODS[data.schema.likelihood]

@@ -52,14 +52,14 @@ class BaseLikelihood(nn.Module):
         """Takes statistics from the training rows."""
 
     def centre_on(self, train: Split) -> None:
-        """For the built-in networks, which saturate when nearly all of their inputs lie far from zero."""
+        """Centres the encoder's input, since the built-in networks saturate on values far from zero."""
 
     def start(self, train: Split) -> Tensor:
         """The first head's initial bias."""
         return torch.zeros(self.widths[0])
 
     def take_statistics(self, stored: Mapping[str, Tensor], like: Tensor) -> None:
-        """Before stored weights are loaded: they were trained with these statistics, or without."""
+        """Takes the statistics that stored weights were trained with, before those are loaded."""
         for name in OPTIONAL_STATISTICS:
             value = stored.get(f"likelihood.{name}")
             setattr(self, name, None if value is None else value.to(like, copy=True))
@@ -72,14 +72,14 @@ class BaseLikelihood(nn.Module):
         return x.nan_to_num(0.0)
 
     def log_prob(self, outputs: Outputs, x: Tensor) -> Tensor:
-        """[batch, k]"""
+        """Returns log p(x | h) as [batch, k]."""
         x = x.unsqueeze(1)
         if x.is_cpu and not is_traced(x) and not math.isnan(x.sum()):  # elsewhere, looking would wait
             return per_sample(self.cell_log_prob(outputs, x))
         return per_sample(self.present_log_probs(outputs, x))
 
     def present_log_probs(self, outputs: Outputs, x: Tensor) -> Tensor:
-        """For each cell of x, which is [batch, 1, ...], with 0 for a missing one."""
+        """Returns the log-probability of each cell of x, which is [batch, 1, ...], and 0 for a missing one."""
         missing = x.isnan()
         return self.cell_log_prob(outputs, x.masked_fill(missing, 0)).masked_fill(missing, 0)
 
@@ -284,7 +284,7 @@ class Likelihood(Standardised):
         cls.name = cls.__name__
 
     def distribution(self, *outputs: Tensor) -> torch.distributions.Distribution:
-        """Over single cells, in the data's own units. Each output is [batch, k, *shape of x]."""
+        """Returns the distribution of single cells, in the data's units. Each output is [batch, k, *shape of x]."""
         raise NotImplementedError
 
     def size_for(self, schema: Schema) -> None:

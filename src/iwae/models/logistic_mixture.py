@@ -33,7 +33,7 @@ class LogisticMixture(Discretised, name="logistic_mixture"):
         return self.present_log_probs(outputs, x.unsqueeze(1)).sum(2)
 
     def present_log_probs(self, outputs: Outputs, x: Tensor) -> Tensor:
-        """For each pixel."""
+        """Returns the log-probability of each pixel, with its channels together."""
         mean, log_scale, log_shares, coupling = self._parts(outputs)
         x = x.reshape(len(x), 1, 1, self.channels, -1)
         missing, x = x.isnan(), x.nan_to_num(0.0)

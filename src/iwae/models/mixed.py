@@ -87,13 +87,13 @@ class Mixed(Standardised, name="mixed"):
         return torch.cat([(log_shares + terms).logsumexp(2), classes], 2)[..., self.order]
 
     def class_log_probs(self, outputs: Outputs) -> Tensor:
-        """[batch, k, the levels of all class columns]"""
+        """Returns log-probabilities as [batch, k, the levels of all class columns]."""
         logits = outputs[0][..., self.widths[0] - len(self.owners) :].clamp(-30, 30)
         totals = logits.new_zeros(*logits.shape[:2], len(self.levels)).index_add(2, self.owners, logits.exp())
         return logits - totals.log()[..., self.owners]
 
     def number_means(self, outputs: Outputs, points: int = 16) -> Tensor:
-        """From so many quantiles of each component. Each of the k samples takes others, to make a finer grid."""
+        """Estimates the means from so many quantiles of each component. Each sample takes others, for a finer grid."""
         log_shares, location, log_scale = self._mixtures(outputs)
         k, columns, scale = location.shape[1], len(self.numbers), log_scale.exp()
         grid = torch.linspace(-MEAN_REACH, MEAN_REACH, MEAN_GRID).to(location)
@@ -108,7 +108,7 @@ class Mixed(Standardised, name="mixed"):
         return (log_shares.exp() * total).sum(2) / points
 
     def mean(self, outputs: Outputs) -> Tensor:
-        """For a column of classes, the likeliest."""
+        """Returns each number's mean, and each class column's likeliest level."""
         return self._with_classes(self.number_means(outputs), self.class_log_probs(outputs))
 
     def draw(self, outputs: Outputs, rng: np.random.Generator) -> Tensor:

@@ -25,7 +25,7 @@ from iwae.models.trace import Choice, Noise, Pick, Trace, at_mean, drawn, rng_no
 
 
 class Model(nn.Module):
-    """Subclass it for a model that is no chain: build the networks in `__init__`, and write `walk`."""
+    """The base of every model. For a design of your own, build the networks in `__init__`, and write `walk`."""
 
     context: nn.Module | None
     seen_rows: tuple[SeenRows, ...] = ()  # a record for each set of examples that it was trained on
@@ -79,7 +79,7 @@ class Model(nn.Module):
             return pick._trace(outputs, (cells[:, :k] * ~hidden).sum(2), cells * hidden)
 
     def infer(self, x: Tensor, noise: Noise, k: int = 1, context: Tensor | None = None) -> Trace:
-        """With k draws from q(h | x)."""
+        """Walks the model with k draws from q(h | x)."""
         return self.trace(x, drawn(noise, self.units, self.like), k, context)
 
     def generate(self, count: int, choice: Choice, context: Tensor | None = None) -> Trace:
@@ -166,7 +166,13 @@ class Model(nn.Module):
             return (self.likelihood.mean(outputs) if mean else self.likelihood.draw(outputs, rng)).squeeze(1)
 
     def encode(self, x: Any, *, layer: int = 1, seed: int = 0) -> Tensor:
-        """The posterior mean of one layer, as [examples, units], with every other layer at its own mean."""
+        """Returns each example's code, as [examples, units]: the posterior mean, with other layers at their means.
+
+        Args:
+            x: Examples, as for `log_likelihood`.
+            layer: Counted from 1, next to x.
+            seed: Draws dynamic pixels.
+        """
         self.measure()
         if check_count("layer", layer) > len(self.units):
             raise IwaeError(f"layer is {layer}, but the model has {len(self.units)} stochastic layer(s).")
@@ -182,7 +188,7 @@ class Model(nn.Module):
         self.seen_rows = tuple(dict.fromkeys([*self.seen_rows, SeenRows.of(train)]))
 
     def try_out(self, source: Any) -> Trace:
-        """On a few examples, so that mismatched parts are found before training."""
+        """Runs the model on a few examples, so that mismatched parts are found before training."""
         self.likelihood.to(self.like)
         with self.evaluating(), streams.borrowed_globals(0):
             batch, context = next(self.batches(source, 3, seed=0))
@@ -200,12 +206,12 @@ class Model(nn.Module):
         self.architecture["latent"] = [None if units is None else len(units) for units in self.units]
 
     def set_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
-        """For the library's own networks, which know them."""
+        """Records the latents' shapes, which the library's own networks know without a trial."""
         self.shapes, self._unmeasured = [tuple(shape) for shape in shapes], None
         self.units = [list(range(shape[0])) for shape in shapes]
 
     def set_units(self, units: list[list[int] | None]) -> None:
-        """After pruning."""
+        """Records which units pruning has kept."""
         self.units = units
         self.shapes = [
             shape if kept is None else (len(kept), *shape[1:]) for kept, shape in zip(units, self.shapes, strict=True)
@@ -248,7 +254,7 @@ class Model(nn.Module):
         return split.observed()
 
     def _as_outputs(self, returned: Any, batch: int, k: int, shape: Sequence[int] | None) -> Outputs:
-        """`shape` is that of one example."""
+        """Checks what the decoder returned, and gives it an axis for the samples. `shape` is that of one example."""
         outputs, heads = [returned] if isinstance(returned, Tensor) else returned, self.likelihood.heads
         if not isinstance(outputs, tuple | list) or len(outputs) != len(heads):
             raise IwaeError(

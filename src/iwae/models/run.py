@@ -27,7 +27,16 @@ class Position:
 
 @dataclass(eq=False)
 class Run:
-    """A model with all that training needs to go on. `history` has a row of metrics for each finished epoch."""
+    """A model with all that training needs to go on. `fit` and `load` return one, and hooks receive it.
+
+    Attributes:
+        model: The model itself.
+        history: A dictionary of metrics for each finished epoch.
+        settings: Those that it was last trained with.
+        hook_state: JSON values of your own, which are saved with the run.
+        lr: During training, the present learning rate.
+        batch_nll: During training, the last batch's -L_k for each example.
+    """
 
     model: Model = field(repr=False)
     position: Position = field(default_factory=Position)

@@ -25,7 +25,14 @@ Units = Sequence[Sequence[int] | None]
 
 @dataclass
 class Trace:
-    """Lists have an entry for each layer, from the one next to x upwards. Log-densities are [batch, k]."""
+    """The result of one pass of a model, which your own objective receives.
+
+    Attributes:
+        latents: For each layer from x upwards, the samples as [batch, k, *units].
+        log_q: For each layer, their log-density under the posterior, as [batch, k].
+        log_p: The same under the prior.
+        log_likelihood: log p(x | h), as [batch, k].
+    """
 
     latents: list[Tensor]  # [batch, k, *units]
     log_q: list[Tensor]

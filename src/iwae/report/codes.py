@@ -27,7 +27,7 @@ MAPPED, FEWEST, MOST_CLASSES, MOST_UNITS, STEPS, REACH = 1000, 8, 10, 10, 10, 2.
 
 
 def code_pictures(model: Model, test: Split, activity: Activity, seed: int) -> dict[str, Any]:
-    """By name. There are none without an active unit, or with only a few examples."""
+    """Draws the pictures of the codes, by name. There are none without an active unit, or with few examples."""
     units, test = active_units(activity), test.subset(MAPPED, seed)
     if not units or len(test) < FEWEST:
         return {}
@@ -98,7 +98,7 @@ def traversals(model: Model, codes: Sequence[Tensor], units: Sequence[tuple[int,
 
 
 def interpolations(model: Model, codes: Sequence[Tensor]) -> Tensor:
-    """Straight lines from the first example's code to the second's, from the third's to the fourth's, and so on."""
+    """Decodes straight lines from the first example's code to the second's, the third's to the fourth's, and so on."""
     shares = np.linspace(0, 1, STEPS).tolist()
     return torch.cat(
         [

@@ -35,7 +35,7 @@ def marginals(columns: Sequence[Column], real: Tensor, drawn: Tensor) -> Figure:
 
 
 def correlations(columns: Sequence[Column], space: Space, real: Tensor, drawn: Tensor) -> Figure:
-    """By rank."""
+    """Draws the rank correlations of real rows beside those of sampled ones."""
     figure, shown = Figure(figsize=(9.6, 4.6), layout="constrained"), min(len(columns), MOST_NAMED_ROWS)
     names = [shortened(column.name) for column in columns[:shown]]
     for axes, rows, title in zip(figure.subplots(1, 2, sharey=True), (real, drawn), ("real", "sampled"), strict=True):
@@ -87,7 +87,7 @@ def reconstructions(model: Model, x: Tensor, rebuilt: Tensor) -> Figure:
 
 
 def weight_map(model: Model, rows: Tensor) -> Figure:
-    """`rows` is [hidden units, columns]."""
+    """Draws weights of [hidden units, columns] as a heat map."""
     columns, limit = rows.shape[1], float(rows.abs().max())
     figure = Figure(figsize=(5.4, min(1.4 + 0.16 * columns, 6)), layout="constrained")
     axes = figure.add_subplot(xlabel="hidden unit")

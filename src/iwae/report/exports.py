@@ -32,7 +32,7 @@ def write_log_likelihoods(path: PathLike, splits: Mapping[str, Split], estimates
 def write_codes(
     path: PathLike, splits: Mapping[str, Split], model: Model, seed: int = 0, active_only: bool = False
 ) -> None:
-    """Column `h1_7` is the posterior mean of unit 7 of layer 1. Units keep their numbers when others are pruned."""
+    """Writes the codes as CSV. Column `h1_7` is unit 7 of layer 1, which keeps its number when others are pruned."""
     first = model.codes(next(iter(splits.values()))[:1])
     names = [
         f"h{layer}_{unit + 1}"

@@ -66,7 +66,7 @@ class Findings:
 
 
 def draw_figures(findings: Findings) -> dict[str, bytes]:
-    """PNG files by name."""
+    """Returns the report's figures as PNG files, by name."""
     run, test, stages = findings.run, findings.estimates["test"], findings.stage_epochs
     with styled():
         figures = model_pictures(run.model, findings.data.test, findings.seed)

@@ -21,7 +21,7 @@ MOST_WEIGHT_TILES, EXTREMES = 400, 30
 
 
 def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
-    """By name. Weights are left out where no layer maps onto the data."""
+    """Draws samples, reconstructions and, where a layer maps onto the data, weights."""
     if model.schema.table is not None:  # its inputs and outputs are not its columns
         return {}
     if model.schema.image_shape is None:
@@ -45,7 +45,7 @@ def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
 
 
 def extreme_pictures(model: Model, test: Split, order: np.ndarray, seed: int) -> dict[str, Any]:
-    """`order` lists the scored examples, from the likeliest to the least likely."""
+    """Draws the likeliest and the least likely examples. `order` lists them from the likeliest."""
     count = min(EXTREMES, len(order) // 2)
     if model.schema.image_shape is None or not count:
         return {}
@@ -66,7 +66,7 @@ def data_grid(model: Model, x: Tensor, columns: int) -> Image.Image:
 
 
 def weight_grid(model: Model, rows: Tensor) -> Image.Image:
-    """Each tile on its own scale, with zero as mid-grey."""
+    """Draws weights as tiles, each on its own scale, with zero as mid-grey."""
     rows = rows[:MOST_WEIGHT_TILES]
     tiles = rows.reshape(len(rows), *(model.schema.image_shape or ())) if rows.ndim == 2 else rows
     scaled = 0.5 + 0.5 * tiles / tiles.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12)

@@ -77,7 +77,7 @@ def published_range(run: Run) -> tuple[float, float] | None:
 
 
 def is_paper_size(architecture: dict[str, Any]) -> bool:
-    """For a model's architecture, or for the plan of `init`."""
+    """Whether a model's architecture, or the plan of `init`, has the paper's sizes."""
     if architecture["kind"] != "mlp" or len(architecture["latent"]) not in PAPER_LATENT:
         return False
     if {"prior", "posterior", "likelihood"} & set(architecture):

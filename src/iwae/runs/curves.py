@@ -12,7 +12,7 @@ History = Sequence[Mapping[str, float]]
 
 
 def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epochs: Sequence[int] = ()) -> Any:
-    """`series` maps columns of the history to their labels. Alternate stages are shaded."""
+    """Draws the columns of the history that `series` labels. Alternate stages are shaded."""
     if sum(stage_epochs) < len(history):  # the run began from a trained checkpoint, so these stages are only its end
         stage_epochs = ()
     axes = new_axes("epoch", ylabel)

@@ -14,9 +14,12 @@ from iwae.training.validation import Metric
 
 
 class Monitor(Hook):
-    """Keeps running averages of `nll`, the batch's -L_k, and of named functions of the run, in `run.averages`.
+    """A hook that keeps running averages in `run.averages`: of `nll`, the batch's -L_k, and of your own values.
 
-    With each new value, the weight of the earlier ones is multiplied by `decay`. A decay of 1 gives the plain mean.
+    Args:
+        values: Functions of the run, by name.
+        every: Steps from one measurement to the next.
+        decay: With each new value, the earlier ones' weight is multiplied by this. 1 gives the plain mean.
     """
 
     def __init__(self, values: Mapping[str, Metric] | None = None, *, every: int = 10, decay: float = 0.9) -> None:
@@ -34,7 +37,11 @@ class Monitor(Hook):
 
 
 class Print(Hook):
-    """Prints each epoch's metrics and, every so many batches, the running averages."""
+    """A hook that prints each epoch's metrics.
+
+    Args:
+        every: Also print the running averages after so many steps.
+    """
 
     def __init__(self, *, every: int | None = None) -> None:
         self.every = every
@@ -61,7 +68,12 @@ class Periodic(Hook):
 
 
 class Save(Periodic):
-    """Saves checkpoints. The path may hold {epoch} and {step}."""
+    """A hook that saves checkpoints.
+
+    Args:
+        path: It may hold {epoch} and {step}.
+        every: Steps from one call to the next. By default it is called after each epoch.
+    """
 
     def __init__(self, path: PathLike, *, every: int | None = None) -> None:
         self.path, self.every = str(path), every
@@ -78,7 +90,12 @@ class Save(Periodic):
 
 
 class Sample(Periodic):
-    """Calls `draw(run)` with the model in evaluation mode, and prints any text that it returns."""
+    """A hook that calls your function with the model in evaluation mode, and prints any text that it returns.
+
+    Args:
+        draw: A function of the run.
+        every: Steps from one call to the next. By default it is called after each epoch.
+    """
 
     def __init__(self, draw: Callable[[Run], object], *, every: int | None = None) -> None:
         self.draw, self.every = draw, every

@@ -63,7 +63,7 @@ class Cells:
 
     @cached_property
     def numbers(self) -> Numbers:
-        """NaN for a cell that is no finite number, or is one of `na_values`."""
+        """The cells as numbers, with NaN for one that is no finite number, or is among `na_values`."""
         raw = self.raw
         values, unit = (
             Numbers(as_numpy(raw.values).astype(float)) if raw.is_numeric else parse_numbers(raw.text, self.mark)
@@ -98,7 +98,7 @@ class Cells:
         return bool(np.isfinite(self.numbers.values).sum() >= self.present.sum() / 2)
 
     def gaps(self, column: Column | None = None) -> np.ndarray:
-        """Among words, a mark that could be a word is a gap only if the table also uses it among numbers."""
+        """Returns which cells are gaps. Among words, a mark such as NA is one only if it is among numbers too."""
         gaps, levels = self._certain_gaps.copy(), column.levels if column else ()
         among_values = self.is_mostly_numbers or (column is not None and column.modelled and not levels)
         for mark, rows in self.marks.items():
@@ -123,7 +123,7 @@ class Cells:
         return np.array([numbers.get(key, -1) for key in keys])[codes], [spelling[key] for key in numbers]
 
     def times(self, known: str | None = None) -> Times | None:
-        """Under the format that fits most cells, if there is one."""
+        """Returns the cells as times, under the format that fits most of them, or None."""
         if known not in self._times:
             codes, cells = self.distinct
             used = np.unique(codes[self.present])

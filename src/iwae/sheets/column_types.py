@@ -27,7 +27,10 @@ MISSING_CODE = re.compile(r"-?(9+[6-9]|88+|77+)(\.9+)?|-[1-9]0+|-[1789]")
 
 
 def infer_column(cells: Cells, given: str | list[str] | None, people: np.ndarray | None) -> Column:
-    """`given` is a type's name, a time's format, or an ordinal's levels in order. `people` is from `find_people`."""
+    """Finds a column's type, and the summary of its values.
+
+    `given` is a type's name, a time's format, or an ordinal's levels in order. `people` is from `find_people`.
+    """
     column, is_categorical = Column(cells.name, "category", cells.position + 1), cells.raw.declared == "categorical"
     given = "text" if cells.raw.declared == "text" else given or (None if is_categorical else cells.raw.declared)
     if isinstance(given, list):
@@ -55,7 +58,7 @@ def infer_column(cells: Cells, given: str | list[str] | None, people: np.ndarray
 
 
 def holds_numbers(cells: Cells) -> bool:
-    """Also when some cells are not numbers, such as `<0.5` or `about 10`. But 1, 2 and 3+ are classes."""
+    """Whether the column holds numbers, perhaps beside `<0.5` or `about 10`. But 1, 2 and 3+ are classes."""
     is_number = np.isfinite(cells.numbers.values)
     if not (is_word := cells.present & ~is_number).any():
         return True
@@ -66,7 +69,7 @@ def holds_numbers(cells: Cells) -> bool:
 
 
 def plain_column(name: str, number: int, values: np.ndarray) -> Column:
-    """For a model that takes every column as a number."""
+    """Describes a column for a model that takes every column as a number."""
     return replace(measured(Column(name, "real" if (values < 0).any() else "positive", number), values), origin=0.0)
 
 
@@ -85,7 +88,7 @@ def with_waits(columns: list[Column], values: Sequence[np.ndarray]) -> list[Colu
 
 
 def measured(column: Column, values: np.ndarray) -> Column:
-    """With the range of these values, and the resolution at which they were recorded."""
+    """Returns the column with the range of these values, and the resolution at which they were recorded."""
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) < 2:
         return replace(column, low=float(distinct.sum()), high=float(distinct.sum()))

@@ -111,7 +111,7 @@ def python_type(series: pd.Series) -> type:
 
 
 def as_series(cells: Sequence[Any], dtype: Any) -> pd.Series:
-    """Of this dtype, or of the nearest one that can hold the cells."""
+    """Returns the cells in this dtype, or in the nearest one that can hold them."""
     if isinstance(dtype, pd.CategoricalDtype):
         new = [cell for cell in dict.fromkeys(cells) if cell is not None and cell not in dtype.categories]
         dtype = pd.CategoricalDtype([*dtype.categories, *new], dtype.ordered) if new else dtype

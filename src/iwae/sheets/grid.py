@@ -47,7 +47,7 @@ class RawCells:
         return as_numpy(self.values.is_null() if self.is_numeric else pc.equal(self.text, ""))
 
     def take(self, rows: np.ndarray) -> "RawCells":
-        """Those of these rising rows."""
+        """Returns the cells of these rows, which are in rising order."""
         unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1
         values = self.values.slice(rows[0], len(rows)) if unbroken else self.values.take(rows)
         locked, stale = (None if mask is None else mask[rows] for mask in (self.locked, self.stale))

@@ -108,7 +108,7 @@ def _header_above_values(grid: Grid, head: list[Row], is_there: bool | None) -> 
 
 
 def _names_years(row: Row, below: Sequence[Row]) -> bool:
-    """As in `Country,1990,2000,2010`, above values that are no years."""
+    """Whether the row names years, as in `Country,1990,2000,2010`, above values that are no years."""
 
     def holds_years(own: Row) -> bool:
         is_ordered = all(step > 0 for step in own.steps) or all(step < 0 for step in own.steps)
@@ -137,7 +137,7 @@ def _names_are_numbers(grid: Grid, row: Row, below: Sequence[Row]) -> bool:
 
 
 def _continues_header(row: Row, below: Sequence[Row]) -> bool:
-    """As a row of units does, or Qualtrics' questions."""
+    """Whether the row belongs to the header, as a row of units does, or Qualtrics' questions."""
     has_no_value = row.misfits > 0 and not row.fits and not any(cell[:1] in ("<", ">", "#") for cell in row.cells)
     if set(row.cells) == {"", "-"} and not any("-" in other.cells for other in below):  # a dash stands for no unit
         return True

@@ -44,7 +44,7 @@ FEWEST_NAMES, FEWEST_ROWS, FEWEST_PEOPLE = 8, 20, 5
 
 
 def header_words(cells: Cells) -> list[str]:
-    """`customerID`, `Customer id` and `customer_id_2` all give customer and id."""
+    """Returns the header's words: customer and id for `customerID`, `Customer id` or `customer_id_2`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", (cells.header or "").replace("#", " no"))
     spaced = re.sub(rf"^({'|'.join(RECORDS)})(id|no|nr|name|nummer)$", r"\1 \2", spaced.casefold())
     return re.findall(r"[^\W\d_]+", spaced.replace("nummer", "nr"))
@@ -100,7 +100,7 @@ def find_people(columns: Sequence[Cells]) -> np.ndarray | None:
 
 
 def value_of_each_person(values: np.ndarray, people: np.ndarray) -> np.ndarray | None:
-    """If the column never changes for a person, as a birth date does not: each row's value, by its person."""
+    """Returns each row's value by its person, if the column never changes for a person. Otherwise None."""
     known = ~np.isnan(values) & (people >= 0)
     low, high = np.full((2, people.max() + 2), np.nan)
     np.fmin.at(low, people[known], values[known])

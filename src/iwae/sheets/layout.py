@@ -23,7 +23,7 @@ class Layout(NamedTuple):
 
 
 def find_layout(grid: Grid, has_header: bool | None, wanted: Collection[str]) -> Layout:
-    """`wanted` are names that the header should hold."""
+    """Finds the header, the rows of data and the notes. `wanted` are names that the header should hold."""
     if not grid.has_layout:
         return Layout(grid.names and list(map(tidy_name, grid.names)), None, np.arange(len(grid.lengths)), np.empty(0))
     filled = np.count_nonzero([~column.empty for column in grid.columns], axis=0)

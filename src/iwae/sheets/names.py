@@ -16,7 +16,7 @@ def column_name(number: int, name: str | None) -> str:
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
-    """As pandas has them: a repeated name is numbered, as in a and a.1, and a first column without one is an index."""
+    """Numbers repeated names as pandas does, as in a and a.1. A first column without a name is an index."""
     given, repeats, distinct = set(names), Counter[str](), []
     for name in [names[0] or "Unnamed: 0", *names[1:]]:
         own = name

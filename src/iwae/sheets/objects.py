@@ -29,7 +29,7 @@ FROM_TEXT: dict[type, Callable[[str], Any]] = {  # a subclass comes before its p
 
 
 def text_of(cell: Any) -> str:
-    """Empty for None and NaN. A whole number has no decimals."""
+    """Returns a cell as text: empty for None and NaN, and without decimals for a whole number."""
     if isinstance(cell, str):
         return cell.strip()
     if isinstance(cell, float):

@@ -27,7 +27,7 @@ FEWEST_THOUSANDS = 5
 
 
 def read_file(path: Path, encoding: str | None, decimal: str | None, key: str | None, key_is_required: bool) -> Grid:
-    """All later work is on this copy of the file's bytes, so a change to the file meanwhile has no effect."""
+    """Reads a file's bytes once, so that a later change to the file has no effect."""
     check_file(path)
     with open_bytes(path) as file:
         content = file.read()
@@ -46,7 +46,10 @@ def read_frame(frame: Any, origin: str, named: Collection[str] = ()) -> Grid:
 
 
 class Sheet:
-    """`wanted` are names that the header should hold. `keep_totals` takes rows of totals as any other rows."""
+    """The table that lies in a grid, as named columns of cells.
+
+    `wanted` are names that the header should hold. `keep_totals` takes rows of totals as any other rows.
+    """
 
     def __init__(
         self,

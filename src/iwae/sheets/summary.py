@@ -20,7 +20,7 @@ WHY_NOT_FILLED = {
 
 
 def describe_doubts(sheet: Sheet, typed: Sequence[tuple[Cells, Column]], with_gaps: bool = False) -> str:
-    """Empty if nothing was in doubt. `with_gaps` adds the gaps that cannot be filled."""
+    """Returns a line for each kind of cell that was left as it is. `with_gaps` adds gaps that cannot be filled."""
     lines = list(_about_rows(sheet))
     for cells, column in typed:
         lines += _about_cells(cells, column) if column.modelled else ()

@@ -39,7 +39,7 @@ def looks_like_times(sample: Sequence[str]) -> bool:
 
 
 def parse_times(texts: Sequence[str], known: str | None) -> Times | None:
-    """Under the format that fits the most of these different texts, if it fits most. `known` decides a tie."""
+    """Reads different texts under the format that fits most of them, if any does. `known` decides a tie."""
     known = known and re.sub(r"([.,]%f)? ?(%[zZ])?$", "", known)
     some = [texts[row] for row in spread_out(np.arange(len(texts)), 50)]
     likely = [form for form in _formats(some, known) if np.isfinite(_parse(some, form)).sum() > len(some) / 2]

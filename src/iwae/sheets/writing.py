@@ -40,7 +40,7 @@ def output_suffixes(source: Path) -> list[str]:
 
 
 def with_guards(patch: Patch, grid: Grid, path: Path) -> Patch:
-    """For a text file, the patch also puts an apostrophe before each cell that a spreadsheet would run."""
+    """Extends the patch of a text file by an apostrophe before each cell that a spreadsheet would run."""
     if suffix(path) in (*WORKBOOKS, *PARQUET):
         return patch
     guarded = {}

@@ -18,7 +18,7 @@ Weights = dict[str, Tensor]
 
 
 class Evidence(NamedTuple):
-    """About some rows. Neighbours' tensors are [rows, neighbours, ...]."""
+    """What the experts and the neighbours say about some rows. Neighbours' tensors are [rows, neighbours, ...]."""
 
     experts: Tensor  # [rows, 3, places]: importance sampling, the encoder's guess, and the linear fit
     cells: Tensor  # the neighbours' own, standardised, with their gaps
@@ -71,7 +71,7 @@ def blended(weights: Weights, space: Space, evidence: Evidence) -> Tensor:
 
 
 def fit_weights(space: Space, evidence: Evidence, truth: Tensor, donors: int) -> Weights:
-    """`truth` holds the vectors of the hidden cells, and NaN elsewhere."""
+    """Fits the blend to hidden cells. `truth` holds their vectors, and NaN elsewhere."""
     hidden, truth = space.by_column(truth.isfinite().float()).clamp(max=1), truth.nan_to_num(0.0)
     # Each column's errors count in a unit between its spread and the experts' error, as in a mean of relative errors.
     usual = (space.by_column((evidence.experts.mean(1) - truth).square()) * hidden).sum(0) / hidden.sum(0).clamp(min=1)

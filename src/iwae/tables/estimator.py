@@ -71,7 +71,7 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """X with its gaps filled. It assumes that they are missing at random."""
+        """Returns X with its missing values imputed. It assumes that they are missing at random."""
         table = self._to_fill(X)
         filled = _like(X, _patched(table, self._jobs.filled(table)))
         output = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
@@ -94,22 +94,22 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return _like(X, low.select(numeric)), _like(X, high.select(numeric))
 
     def draws(self, X: Any, count: int = 5) -> list[Any]:
-        """So many copies of X, each with its gaps drawn anew, for multiple imputation."""
+        """Returns so many copies of X, each with its missing values drawn anew, for multiple imputation."""
         table = self._to_fill(X)
         return [_like(X, _patched(table, drawn)) for drawn in self._jobs.draws(table, count, self._seed)]
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """As in scikit-learn, lower is odder: minus the `score` of `explain`."""
+        """Returns minus the outlier `score` of `explain`. So lower is odder, as in scikit-learn."""
         x = self._read(X, keep_totals=True).x
         return -self._jobs.scorer.score(x).scores.numpy()
 
     def explain(self, X: Any) -> pd.DataFrame:
-        """Each row's `score`, where higher is odder, and its `odd_cells` with the values expected there."""
+        """Returns each row's outlier `score`, where higher is odder, and its `odd_cells` with the expected values."""
         x = self._read(X, keep_totals=True).x
         return pd.DataFrame(self._jobs.scores(x), index=X.index if isinstance(X, pd.DataFrame) else None)
 
     def sample(self, count: int = 1, given: Mapping[str, Any] | None = None, random_state: int | None = None) -> Any:
-        """New rows, which are not private. Ids are numbered anew, and names and free text are left empty."""
+        """Draws new rows, which are not private. Ids are numbered anew, and names and free text are left empty."""
         check_is_fitted(self)
         texts, _ = self._jobs.sample(count, self._seed if random_state is None else random_state, given)
         types, series = list(self._types.items()), {}

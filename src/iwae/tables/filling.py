@@ -23,7 +23,7 @@ TYPICAL_ROWS, MOST_REFINED_COLUMNS = 5000, 16
 
 
 class Filler:
-    """`state` is what a checkpoint keeps of it: summaries of the columns, and what was fitted on hidden cells.
+    """Fills a table's gaps. `state` is what a checkpoint keeps: summaries of the columns, and the calibration.
 
     It holds no rows. A gap's neighbours come from the table that is being filled.
     """
@@ -41,7 +41,7 @@ class Filler:
     def around(
         cls, model: Model, columns: Sequence[Column], train: Tensor, fitted: dict[str, Tensor] | None = None
     ) -> "Filler":
-        """From the first of these shuffled rows, with the calibration in `fitted`, the state of an earlier one."""
+        """Builds a filler from the first of these shuffled rows, with the calibration in `fitted`, an earlier state."""
         space = Space.of(columns, rows := train[:MOST_DONORS])
         mean, precision = fit_normal(space.vectors(rows), completed(model, space, rows), len(space.numbers))
         state = {"moments": space.moments, "mean": mean, "precision": precision, "count": torch.tensor(len(rows))}
@@ -49,7 +49,7 @@ class Filler:
         return cls(model, columns, (fitted or {}) | state)
 
     def calibrate(self, rows: Tensor, hidden: Tensor, train: Tensor) -> None:
-        """On the `hidden` cells of `rows`, which the model has not seen, and which `train` does not hold."""
+        """Fits the blend and the intervals to the `hidden` cells of `rows`, which neither model nor `train` has."""
         chosen = hidden.any(1).nonzero()[: min(MOST_PROBES, PROBE_CELLS // rows.shape[1] + 100), 0]
         chosen = chosen if len(chosen) else torch.arange(1)
         shown, truth = (rows[chosen].masked_fill(mask[chosen], torch.nan) for mask in (hidden, ~hidden))
@@ -89,7 +89,7 @@ class Filler:
             return sampling.new_rows(self.model, TYPICAL_ROWS, seed=0)
 
     def intervals(self, x: Tensor, level: float) -> tuple[Tensor, Tensor]:
-        """Central, at the level that held this share of the hidden cells. An observed number is its own interval."""
+        """Returns central intervals, at the level that held this share of the hidden cells."""
         needed = self.state["levels"]
         used = float(needed[min(int(level * len(needed)), len(needed) - 1)]) if len(needed) >= 20 else level
         cut = max(round(VALUES_FOR_AN_INTERVAL * (1 - used) / 2) - 1, 0)
@@ -103,7 +103,7 @@ class Filler:
         return low, high
 
     def draws(self, x: Tensor, count: int, seed: int) -> Tensor:
-        """[rows, count, columns]"""
+        """Returns copies of x with their gaps drawn, as [rows, count, columns]."""
         rng, samples = np.random.default_rng(streams.stream(seed, "imputations")), 4 * self.samples
 
         def draw(part: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ def predict_hidden(model: Model, space: Space, x: Tensor, hidden: Tensor, sample
 
 
 def cost(model: Model, samples: int) -> int:
-    """Of `predict_hidden`, in passes of a network."""
+    """Returns the cost of `predict_hidden`, in passes of a network."""
     return 1 if isinstance(model, GuessingChain) else samples
 
 

@@ -53,7 +53,7 @@ class Jobs:
     def trained_on(
         cls, data: Data, seed: int = 0, device: str = "cpu", epochs: int | None = None, folder: Path | None = None
     ) -> "Jobs":
-        """With a `folder`, training keeps its progress there, and goes on from it after a kill."""
+        """Trains a table's model. With a `folder`, it keeps its progress there, and resumes after a kill."""
         files = resume_files(data, seed, folder) if folder else ()
         jobs = cls(train_on(data, seed, device, epochs, files), data.train.values)
         jobs.unfinished = files
@@ -61,13 +61,13 @@ class Jobs:
 
     @classmethod
     def for_splits(cls, run: Run, data: Data) -> "Jobs":
-        """For a model that was trained on `data`. It is calibrated on held-out rows, unless it has been already."""
+        """Returns the jobs of a model that was trained on `data`, calibrated on held-out rows unless it already is."""
         jobs, unseen = cls(run, data.train[:MOST_DONORS].observed()), data.validation or data.test
         return jobs if run.table_state else jobs._calibrated(unseen and unseen.observed())
 
     @classmethod
     def for_new_rows(cls, run: Run, x: Tensor) -> "Jobs":
-        """For a model without a calibration, whose training rows are not at hand."""
+        """Returns the jobs of a model that has no calibration, and whose training rows are not at hand."""
         rows = x[torch.from_numpy(streams.permutation(0, len(x))[:MOST_DONORS])]
         if len(rows) < FEW_ROWS:
             rows = torch.cat([rows, run.model.sample(FEW_ROWS - len(rows), seed=0, mean=False).cpu()])
@@ -104,7 +104,7 @@ class Jobs:
         return Scorer(self.filler, self.train)
 
     def read(self, source: Any, keep_totals: bool = False, **options: Any) -> Table:
-        """`source` is a file, a data frame, or a sheet that has been read from one."""
+        """Reads a file, a data frame or a sheet with the model's types."""
         request = Request(check(DataOptions, options), self.schema.columns, self.schema, self.columns)
         table = Table.read(source if isinstance(source, Sheet) else open_table(source, request, keep_totals), request)
         if self.schema.table is None:

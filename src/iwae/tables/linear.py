@@ -31,7 +31,7 @@ def fit_normal(vectors: Tensor, guess: Tensor, numbers: int) -> tuple[Tensor, Te
 
 
 def conditional_mean(vectors: Tensor, mean: Tensor, precision: Tensor) -> Tensor:
-    """By conjugate gradients, since each row has gaps of its own and so a system of its own."""
+    """Returns the gaps' conditional means, by conjugate gradients, since each row has a system of its own."""
     gaps, centred = vectors.isnan().float(), (vectors - mean).nan_to_num(0.0)
     residual, scale = -(centred @ precision) * gaps, 1 / precision.diagonal()
     direction = residual * scale

@@ -19,7 +19,7 @@ class Neighbours:
         self.known = torch.cat([(vectors / self.unit).square(), vectors / self.unit], 1).T
 
     def distances(self, x: Tensor, count: int, skip_itself: bool = False) -> Tensor:
-        """To the `count` nearest, as root mean squares over the cells that are present."""
+        """Returns the distances to the `count` nearest rows, as root mean squares over the cells that are present."""
         found = []
         for part in x.split(ROWS_AT_ONCE):
             nearest = self.squares(part).topk(min(count + 1, self.known.shape[1]), largest=False).values.clamp(min=0)

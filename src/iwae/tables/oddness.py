@@ -26,7 +26,7 @@ class Oddness(NamedTuple):
 
 
 class Scorer:
-    """Its neighbours are rows that the model draws, so a row's score does not depend on the rows beside it."""
+    """Scores outliers. Its neighbours are drawn by the model, so a score does not depend on the other rows."""
 
     def __init__(self, filler: Filler, train: Tensor | None) -> None:
         """What is usual comes from the filler's state, or is measured on `train` and added to that state."""

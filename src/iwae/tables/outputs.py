@@ -19,7 +19,7 @@ TYPED = (".xlsx", ".xlsm", ".parquet", ".pq")  # formats in which text is never 
 
 
 def beside(path: Path, addition: str) -> Path:
-    """filled.csv and filled.csv.gz give filled_low.csv and filled_low.csv.gz."""
+    """Returns a sibling's name: filled_low.csv for filled.csv, and filled_low.csv.gz for filled.csv.gz."""
     ending = len(suffix(path)) + len(".gz") * (path.suffix.lower() == ".gz")
     return path.with_name(f"{path.name[: len(path.name) - ending]}_{addition}{path.name[len(path.name) - ending :]}")
 
@@ -93,7 +93,7 @@ def _count(patch: Patch) -> int:
 
 
 def _changes(sheet: Sheet, patch: Patch) -> NewTable:
-    """In the order of the file."""
+    """Returns the table of changed cells, in the order of the file."""
     columns: list[list[Any]] = [[], [], [], []]
     for position, (rows, texts) in sorted(patch.items()):
         old = sheet.grid.columns[position].text.take(rows).to_pylist()

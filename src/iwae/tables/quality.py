@@ -10,7 +10,7 @@ HIDDEN_SHARE, LEVEL = 0.2, 0.9
 
 
 def filling_quality(filler: Filler, rows: Tensor, train: Tensor, seed: int) -> dict[str, float]:
-    """Numbers' errors are in standard deviations of their column. `relative_error` is the mean over columns."""
+    """Returns the errors on cells that it hides, in standard deviations. `relative_error` is their mean."""
     rows, space = rows[:MOST_PROBES], filler.space
     shown = rows.masked_fill(hidden := hide(rows, HIDDEN_SHARE, seed + 1), torch.nan)
     usual = space.cells(space.vectors(train[:MOST_DONORS]).nanmean(0, keepdim=True))

@@ -17,7 +17,7 @@ SAMPLES = 32
 
 
 def new_rows(model: Model, count: int, seed: int, given: Tensor | None = None) -> Tensor:
-    """`given` is one row, with NaN in the cells to draw."""
+    """Draws rows. `given` is one row that they all agree with, with NaN in the cells to draw."""
     rng = np.random.default_rng(streams.stream(seed, "rows"))
     rows = torch.full((1, model.schema.features or 0), torch.nan) if given is None else given
     free = rows[0].isnan().nonzero()[:, 0].numpy()

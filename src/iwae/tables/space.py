@@ -36,7 +36,7 @@ class Space:
         return (numbers - self.centre) / self.spread
 
     def cells(self, vectors: Tensor, standardised: bool = False) -> Tensor:
-        """Back to columns, with the likeliest level of each class."""
+        """Turns vectors back into columns, with the likeliest level of each class."""
         numbers, chances = vectors.split([len(self.numbers), len(self.codes)], 1)
         x = vectors.new_empty(len(vectors), len(self.is_class))
         x[:, self.numbers] = numbers if standardised else self.centre + self.spread * numbers
@@ -49,7 +49,7 @@ class Space:
         return values.new_zeros(*values.shape[:-1], len(self.is_class)).index_add(-1, self.owners, values)
 
     def as_chances(self, vectors: Tensor) -> Tensor:
-        """With each class column's places positive, and summing to 1."""
+        """Makes each class column's places positive, with a sum of 1."""
         is_number = ~self.is_class[self.owners]
         positive = vectors.clamp(min=1e-3)
         return vectors.where(is_number, positive / self.by_column(positive)[:, self.owners])

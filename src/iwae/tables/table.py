@@ -35,7 +35,7 @@ class Table:
 
     @classmethod
     def read(cls, sheet: Sheet, request: Request) -> "Table":
-        """`request.table` holds the model's columns."""
+        """Reads a sheet with the model's columns, which `request.table` holds."""
         known = request.table or ()
         cells = [sheet.columns[position] for position in find_roles(sheet, request).features]
         columns = [column for column in known if column.modelled]
@@ -65,7 +65,7 @@ class Table:
         return set(range(len(self.sheet.columns))) - amounts
 
     def to_fill(self, names: Collection[str | int] | None) -> "Table":
-        """Ready for filling the columns of these names, or all. What never changes for a person is taken as known."""
+        """Prepares to fill these columns, or all. What never changes for a person is taken as known."""
         sheet, fillable, values = self.sheet, self.fillable, self.values
         if names is not None:
             wanted = as_list([names] if isinstance(names, str) else list(map(str, names)), sheet.names)
@@ -111,7 +111,7 @@ class Table:
         return describe_doubts(self.sheet, typed, with_gaps)
 
     def rare_words(self, space: Space) -> dict[int, RareWords]:
-        """For each column that holds some, by its position in the sheet."""
+        """Returns the rare words of each column that holds some, by its position in the sheet."""
         is_rare = {
             cells: cells.read_as(column) == len(column.levels) - 1
             for cells, column in zip(self.cells, self.columns, strict=True)

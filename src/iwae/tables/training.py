@@ -35,7 +35,7 @@ def resume_files(data: Data, seed: int, folder: Path) -> list[Path]:
 
 
 def train_on(data: Data, seed: int, device: str = "cpu", epochs: int | None = None, resume: Sequence[Path] = ()) -> Run:
-    """Some cells stay hidden until the filler is calibrated on them. The last stages then learn from those too."""
+    """Trains a table's model. Some cells stay hidden until the filler is calibrated, and then are learnt too."""
     train, columns = data.train, data.schema.modelled
     lengths = [] if epochs is None else best_epochs(check_count("epochs", epochs))
     request = Request(settings={"seed": seed}, changes=[StageChange(epochs=count) for count in lengths])
@@ -58,7 +58,7 @@ def train_on(data: Data, seed: int, device: str = "cpu", epochs: int | None = No
 
 
 def calibrated_filler(model: Model, columns: Sequence[Column], train: Tensor, unseen: Tensor | None) -> Filler:
-    """For a model that is trained already, on cells of `unseen` rows. Without those, `train` must do for both."""
+    """Calibrates a trained model on cells of `unseen` rows or, without those, of `train`."""
     filler = Filler.around(model, columns, train)
     probes = train if unseen is None else unseen.repeat(min(8, MOST_PROBES // len(unseen) + 1), 1)
     hidden = hide(probes, HIDDEN_SHARE, seed=0)

@@ -54,7 +54,7 @@ def from_first(value: Any) -> Any:
 
 
 def tensors_from_first(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Through the CPU: a pickled GPU tensor would land on rank 0's device in every process."""
+    """Returns rank 0's tensors. They go through the CPU, or they would land on rank 0's device everywhere."""
     return from_first({name: tensor.detach().cpu() for name, tensor in tensors.items()})
 
 

@@ -66,7 +66,9 @@ class FusedAdam(Fused):
 
 
 class FusedSoap(Fused):
-    """Each half of a batch has a trainer of its own, so that only weights and gradients cross between two cores.
+    """Computes gradients in the kernels, and updates the weights with SOAP in PyTorch.
+
+    Each half of a batch has a trainer of its own, so that only weights and gradients cross between two cores.
 
     There are two halves for any number of threads, which keeps the bits the same.
     """

@@ -14,7 +14,9 @@ DEVICE_TYPES = ("cuda",)
 
 
 class Replayed:
-    """`work` must never wait for the device, and all that changes from call to call must be in tensors on it.
+    """Captures `work` in a CUDA graph at its first call, and replays it at later ones.
+
+    `work` must never wait for the device, and all that changes from call to call must be in tensors on it.
 
     The first call really works, which also sets up what CUDA's libraries cannot while a graph is captured. Later calls
     return the same tensors each time, with new values.
@@ -55,7 +57,7 @@ class Replayed:
 
 @contextmanager
 def capturable(optimizers: Sequence[Any]) -> Iterator[None]:
-    """PyTorch's Adam insists on this option inside a graph, though its fused form computes the same without."""
+    """Lets PyTorch's Adam run inside a graph. Its fused form computes the same with or without that option."""
     groups = [optimizer.param_groups[0] for optimizer in optimizers]
     try:
         for group in groups:

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 class Hook:
-    """Override what you need. With several processes, hooks run in the first one only.
+    """Code that runs during training. Override what you need. With several processes, only the first runs hooks.
 
     An exception in a hook stops training, after every hook's `on_stop`.
     """

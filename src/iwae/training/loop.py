@@ -69,7 +69,7 @@ class Training:
         )
 
     def train(self, hooks: Sequence[Hook], resume: Resume | None = None) -> Run:
-        """In place, from wherever the run stands to the end of the schedule."""
+        """Trains the run in place, from wherever it stands to the end of the schedule."""
         self.attach(hooks, resume)
         train_together([self])
         return self.run

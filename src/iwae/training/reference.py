@@ -99,7 +99,7 @@ class ReferenceBackend:
         return bounds, size
 
     def _loss(self, batches: Sequence[Batch]) -> tuple[Tensor, Tensor, Tensor | None, int]:
-        """With several processes, each takes its share of the rows. DDP averages gradients, and the sum is wanted."""
+        """Returns the loss, with each process taking its share of the rows. It undoes DDP's averaging of gradients."""
         if self.shared_step is None:
             loss, bounds, state = self._forward(self.step, batches, self.run.carried)
             return loss, bounds, state, len(batches[0])
@@ -163,14 +163,14 @@ class ReferenceBackend:
         return bounds.clone(), size
 
     def _drop_a_stale_graph(self) -> None:
-        """It holds the places of the weights and the modules' attributes, which a hook may have changed."""
+        """Forgets the graph if a hook has moved the weights, or has changed an attribute of a module."""
         if self.captures:
             state = [*(tensor.data_ptr() for tensor in self.step.parameters()), *python_state(self.step.losses)]
             if state != self.captured_state:
                 self.graph, self.captured_state = None, state
 
     def _read_bounds(self) -> None:
-        """All at once, because each look at a device's result waits for everything that it was sent."""
+        """Fetches the latest steps' bounds together, since each look at a device waits for all its work."""
         steps, self.unread = self.unread, []
         rows = torch.stack([bounds for bounds, _, _ in steps]).tolist() if steps else []
         for step, (bounds, (_, batches, size)) in enumerate(zip(rows, steps, strict=True), self.run.step - len(steps)):

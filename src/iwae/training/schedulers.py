@@ -39,7 +39,7 @@ OWN: dict[str, Any] = {"constant": Constant, "cosine": Cosine, "milestones": Mil
 
 
 def resolve_scheduler(scheduler: Any) -> dict[str, Any]:
-    """{"name": ..., **options}, from a name, from milestones such as "200-400", or from such a mapping."""
+    """Returns {"name": ..., **options} for a name, for milestones such as "200-400", or for such a mapping."""
     if isinstance(scheduler, Mapping):
         options = dict(scheduler)
     elif str(scheduler).replace("-", "").isdigit():

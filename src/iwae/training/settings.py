@@ -154,7 +154,7 @@ class Settings(Checked):
         return self.model_copy(update=changes)
 
     def with_at_most(self, k: int | None) -> "Settings":
-        """For an early stage, which uses fewer samples."""
+        """Returns the settings of an early stage, which uses at most k samples."""
         if k is None or k >= self.k:
             return self
         groups = self.groups and min(self.groups, k)
@@ -183,7 +183,7 @@ class Settings(Checked):
         return common | {"momentum": self.momentum} | ({"eps": self.eps} if self.optimizer == "rmsprop" else {})
 
     def stored(self) -> dict[str, Any]:
-        """For a checkpoint, which keeps only the name of a user's function, in a form that is never imported."""
+        """Returns the settings for a checkpoint, which keeps only the name of a user's function."""
         return {name: {"own": name_of(value)} if callable(value) else value for name, value in self}
 
     def kl_weight_at(self, step: int) -> float:

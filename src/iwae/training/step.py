@@ -31,7 +31,7 @@ class Loss(nn.Module):
         self.settings, self.valve, self.weighings = settings, valve, weighings
 
     def forward(self, inputs: Inputs, kl_weight: float, noise: Noise | None = None) -> tuple[Surrogate, Tensor | None]:
-        """Also returns the state to carry on. `noise` serves where the inputs bring none."""
+        """Returns the surrogate, and the state to carry on. `noise` serves where the inputs bring none."""
         x, settings = inputs["x"], self.settings
 
         def weigh(log_w: Tensor, _: Settings, kl_weight: float) -> Coefficients:
@@ -50,7 +50,7 @@ class Loss(nn.Module):
 
 
 class Step(nn.Module):
-    """For one run, or for a pack of several. It is a module, because DistributedDataParallel wraps a forward pass."""
+    """The loss of one run, or of a pack. It is a module, because DistributedDataParallel wraps a forward pass."""
 
     def __init__(self, runs: Sequence[Run], settings: Sequence[Settings]) -> None:
         super().__init__()

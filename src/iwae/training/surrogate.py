@@ -23,7 +23,7 @@ Weigh = Callable[[Tensor, Settings, float], Coefficients]
 
 
 class Surrogate(NamedTuple):
-    """Each has an entry for each example."""
+    """The result of one pass. Each part has an entry for each example."""
 
     value: Tensor  # to ascend
     direct: Tensor  # to ascend too, but as if the latents were constants; zero for most objectives
@@ -59,7 +59,7 @@ def surrogate(
     hidden: Tensor | None = None,
     weigh: Weigh = coefficients,
 ) -> Surrogate:
-    """Every network runs once, so dropout and batch statistics are those of the samples that were drawn."""
+    """Runs every network once, so dropout and batch statistics are those of the samples that were drawn."""
     draw = drawn(noise, model.units, model.like)
 
     def through_the_valve(layer: int, q: Density) -> tuple[Tensor, Tensor]:

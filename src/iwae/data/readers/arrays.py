@@ -55,7 +55,10 @@ def _read_examples(array: np.ndarray, request: Request, origin: str) -> Examples
 def examples_come_last(
     shapes: Sequence[Sequence[int]], request: Request, origin: str, counts: Sequence[int] = (), matlab: bool = False
 ) -> bool:
-    """`shapes` are those of a source's splits, and `counts` the numbers of their labels."""
+    """Whether the examples lie along the arrays' last axis.
+
+    `shapes` are those of a source's splits, and `counts` the numbers of their labels.
+    """
     options = request.options
     if options.transpose is not None:
         return options.transpose

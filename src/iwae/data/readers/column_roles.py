@@ -53,7 +53,10 @@ def feature_names(names: Sequence[str] | None, features: Sequence[int]) -> tuple
 
 
 def attach(examples: Examples, role: str, cells: np.ndarray) -> None:
-    """Ids are text. Labels are whole numbers if all of them read back unchanged, and text otherwise."""
+    """Gives the examples their ids, labels or split names.
+
+    Ids are text. Labels are whole numbers if all of them read back unchanged, and text otherwise.
+    """
     if role == "id_column":
         examples.ids = cells
     elif role == "split_column":
@@ -90,7 +93,7 @@ def _recall(wanted: Sequence[str], names: Sequence[str] | None, width: int, requ
 
 
 def as_list(columns: str | list[str] | None, names: Sequence[str] | None) -> list[str]:
-    """In a list of columns, `a,b` is two, unless the table has one of that name."""
+    """Returns a list of column names, in which `a,b` is two, unless the table has a column of that name."""
     if isinstance(columns, str):
         return [columns]
     return [part.strip() for text in columns or () for part in ([text] if text in (names or ()) else text.split(","))]

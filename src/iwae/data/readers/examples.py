@@ -25,7 +25,7 @@ class Request:
     sheet: Any = None  # the source as a `Sheet`, if it has been read already
 
     def remembered(self, option: str) -> Any:
-        """As the model's training data were read. It applies only where a source has what it names."""
+        """Returns an option as it was for the model's training data."""
         if self.model is None:
             return None
         return (json.loads(self.model.detected) | json.loads(self.model.reading)).get(option)

@@ -12,7 +12,7 @@ TOLERATED_ERROR = 0.001  # as a share of a column's range
 
 
 def narrowed(values: np.ndarray | Sequence[np.ndarray], examples: Examples) -> np.ndarray:
-    """From [rows, columns], or a list of columns. It goes block by block, so that no float64 copy is made."""
+    """Converts [rows, columns], or a list of columns, to float32. It goes by blocks, to save memory."""
     rows, width = values.shape if isinstance(values, np.ndarray) else (len(values[0]), len(values))
     narrow, step = np.empty((rows, width), np.float32), max(256, limits.CELLS_AT_ONCE // width)
     low, high, error = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width)

@@ -33,7 +33,7 @@ class Survey:
 
     @property
     def pixels(self) -> bool:
-        """Small whole numbers in a table are counts, unless something says that they are 8-bit levels."""
+        """Whether the values are 8-bit levels. Small whole numbers in a table are counts."""
         return (self.images or self.stored_as_bytes) and self.whole and self.low >= 0 and 1 < self.high <= 255
 
 

@@ -90,7 +90,7 @@ def load_like(source: Path, schema: Schema, sheet: Any = None, **options: Any) -
 
 
 def training_data(source: Path, schema: Schema, sheet: Any = None, **options: Any) -> Data | None:
-    """With the splits that training had, if this source is the one that the model was trained on."""
+    """Returns the splits that training had, or None if the model was not trained on this source."""
     with suppress(IwaeError):
         data = load_like(source, schema, sheet, **options)
         if data.schema.train_hash == schema.train_hash:

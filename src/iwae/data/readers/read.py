@@ -72,7 +72,7 @@ def read_sources(sources: Sequence[tuple[str | None, Any]], request: Request) ->
 
 
 def source_name(source: Any) -> str:
-    """Without its directory, since the name goes into checkpoints."""
+    """Returns the name of a source for its checkpoints, which hold no directory."""
     if not isinstance(source, str | os.PathLike):
         return "own data"
     return stem(Path(os.path.normpath(Path(source).expanduser().absolute()))) or "own data"

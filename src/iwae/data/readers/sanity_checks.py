@@ -89,7 +89,7 @@ def _warn_of_gaps(part: Examples) -> None:
 
 
 def _warn_of_pixel_order(part: Examples, height: int, width: int) -> None:
-    """Read with the wrong width, an image's vertical neighbours are unrelated."""
+    """Warns if an image's vertical neighbours are unrelated, as when it is read with the wrong width."""
     if height == width or min(height, width) < FEWEST_ROWS:
         return
     sample = np.nan_to_num(next(blocks(part.values))[1].astype(np.float64))

@@ -25,7 +25,7 @@ MOST_PROBLEMS = 20
 
 
 def open_sheet(source: Any, request: Request, origin: str = "The table", keep_totals: bool = False) -> Sheet:
-    """Of a file, a data frame or an array."""
+    """Finds the table in a file, a data frame or an array."""
     named = [name for name in request.options.named_columns() if not name.isdigit()]
     if isinstance(source, Path):
         encoding, decimal, key = map(request.option, ("encoding", "decimal", "key"))
@@ -121,7 +121,7 @@ def _infer_table(sheet: Sheet, cells: Sequence[Cells], types: dict) -> tuple[Col
 
 
 def _all_at_once(steps: Sequence[Callable[[], Result]]) -> list[Result]:
-    """So that one message lists every column's problem."""
+    """Runs each column's step, and raises one error that lists every column's problem."""
     results, problems = [], []
     for step in steps:
         try:

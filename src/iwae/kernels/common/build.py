@@ -50,7 +50,7 @@ def instruction_set() -> str:
 
 
 def load_library(part: str) -> ctypes.CDLL:
-    """`part` is "train" or "evaluate"."""
+    """Loads the native library for "train" or "evaluate", and compiles it first if need be."""
     if sys.platform == "win32":
         raise Unavailable("the kernels need GCC or Clang on Linux or macOS. On Windows, use WSL")
     cache = cache_folder() / "kernels"
@@ -103,7 +103,7 @@ def _build(command: list[str], path: Path) -> None:
 
 
 def _is_whole(path: Path) -> bool:
-    """Loading a truncated library would kill the process."""
+    """Whether a cached library is complete. Loading a truncated one would kill the process."""
     digest = path.with_suffix(".sha256")
     return (
         path.exists()

@@ -76,7 +76,7 @@ def has_hooks(model: Model) -> bool:
 
 
 def _say(work: str, message: str) -> None:
-    """Not again while it stays the same, so that evaluating in a loop does not fill the screen."""
+    """Logs a message unless it repeats the last, so that evaluating in a loop does not fill the screen."""
     if _last_said.get(work) != message:
         _last_said[work] = message
         log.info(message)

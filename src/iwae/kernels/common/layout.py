@@ -57,7 +57,7 @@ class Layout:
             self.struct.scale = address("scale", model.likelihood.scale, [self.features])
 
     def pointers(self, tensors: Mapping[str, Tensor], suffix: str = "") -> Any:
-        """For the parameters, or with a suffix for one of the optimiser's slots."""
+        """Returns the addresses of the parameters or, with a suffix, of one of the optimiser's slots."""
         found = [address(name + suffix, tensors[name + suffix], shape) for name, shape in self.tensor_shapes.items()]
         return (ctypes.c_void_p * len(found))(*found)
 

@@ -41,7 +41,7 @@ class Evaluator:
         weakref.finalize(self, self.native.evaluator_destroy, self.handle)
 
     def log_weights(self, x: Tensor, noise: KeyedNoise) -> Tensor:
-        """[examples, samples]"""
+        """Returns log w as [examples, samples]."""
         x, ids = x.flatten(1).contiguous(), np.ascontiguousarray(noise.examples, np.int64)
         if not 0 < len(ids) * len(noise.samples) <= MAX_ROWS or noise.samples.stop >= 2**31:
             raise IwaeError(

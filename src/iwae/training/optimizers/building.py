@@ -25,7 +25,7 @@ def trainable(run: Run) -> dict[str, Tensor]:
 
 
 def _objective_tensors(run: Run) -> dict[str, Tensor]:
-    """Without those that it shares with the model."""
+    """Returns the objective's tensors, without those that it shares with the model."""
     if run.objective is None:
         return {}
     taken = set(map(id, run.model.state_dict(keep_vars=True).values()))

@@ -44,7 +44,7 @@ class OwnOptimizer:
             self.optimizer.load_state_dict(_rebuilt(run.own_optimizer["state"], run.optimizer_state))
 
     def step(self, differentiate: Callable[[], Any], lr: float) -> None:
-        """`lr` is for the first group, and the others keep their proportion to it."""
+        """Takes a step. `lr` is for the first group, and the others keep their proportion to it."""
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             if group.get("lr") is not None:
                 group["lr"] = lr * (rate / self.rates[0])

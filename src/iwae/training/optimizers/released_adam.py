@@ -8,7 +8,7 @@ from torch.optim.adam import adam
 
 
 class ReleasedAdam:
-    """That is the usual Adam on the gradient of the step before, so on the CPU each gradient waits for the next step.
+    """The usual Adam on the gradient of the step before. So on the CPU each gradient waits for the next step.
 
     The moments are whole only after `settle`.
     """
@@ -47,6 +47,6 @@ class ReleasedAdam:
 
     @torch.no_grad()
     def _usual_adam(self, g: list[Any], lr: Any, b1: float, b2: float, decay: float) -> None:
-        """PyTorch's one-pass kernel takes a third of the time that separate operations do."""
+        """Calls PyTorch's one-pass kernel, which takes a third of the time that separate operations do."""
         fixed = {"eps": self.param_groups[0]["eps"], "fused": True, "amsgrad": False, "maximize": False}
         adam(self.theta, g, self.m, self.v, [], self.saturated, lr=lr, beta1=b1, beta2=b2, weight_decay=decay, **fixed)

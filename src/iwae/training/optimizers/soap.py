@@ -44,7 +44,7 @@ class Layer:
     def step(
         self, state: Mapping[str, Tensor], t: int, group: Mapping[str, Any], rotating_in: torch.dtype | None
     ) -> None:
-        """`t` counts from 1. The moments are kept in the rotated coordinates."""
+        """Takes step `t`, counted from 1. The moments are kept in the rotated coordinates."""
         m, v, (b1, b2) = state[f"{self.name}/exp_avg"], state[f"{self.name}/exp_avg_sq"], group["betas"]
         g = self._joined(tensor.grad for tensor in self.tensors)
         if group["weight_decay"]:

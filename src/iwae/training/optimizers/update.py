@@ -35,7 +35,7 @@ class Stepper:
         return self.own is not None and self.own.needs_closure
 
     def step(self, differentiate: Callable[[], Any], hyperparameters: dict[str, Any], *arguments: Any) -> None:
-        """`differentiate` sets the gradients, and returns the loss."""
+        """Updates the weights once. `differentiate` sets the gradients, and returns the loss."""
 
         def clipped() -> Any:
             loss = differentiate()
@@ -62,7 +62,7 @@ class Stepper:
             self.optimizer.settle()
 
     def flush_denormals(self) -> None:
-        """Call it after each step. Moments decay to denormals, with which a CPU is slow."""
+        """Now and then zeroes the moments that have decayed to denormals, with which a CPU is slow."""
         if self.run.step % STEPS_BETWEEN_FLUSHES == 0 and self.own is None and self.parameters[0].is_cpu:
             self.store()
             for moment in self.run.optimizer_state.values():
