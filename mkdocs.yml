@@ -9,15 +9,20 @@ theme:
   font: false
   palette: {primary: white}
   features: [navigation.sections, navigation.footer, content.code.copy]
-extra_css: [docs/site.css]
+extra_css: [docs/site/style.css]
+extra: {polyfills: [docs/site/iframe-worker.js]}
+hooks: [docs/site/formulas.py]
+exclude_docs: /docs/site/*.py
 
 markdown_extensions:
+  - pymdownx.arithmatex: {generic: true}
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true}
 
 plugins:
   - search
+  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -37,6 +42,7 @@ not_in_nav: |
   /examples/*/
 nav:
   - Start: README.md
+  - docs/install.md
   - Tutorials: [docs/tutorials/paper.md, docs/tutorials/table.md, docs/tutorials/idea.md]
   - How to:
       - docs/how-to/samples.md

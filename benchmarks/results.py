@@ -63,7 +63,7 @@ def outcome(record: Record) -> str:
     if "test" not in results:
         return f"stopped after {epochs(record):,} epochs"
     units = f" ({'+'.join(map(str, results['units'].values()))})" if "units" in results else ""
-    bound = "" if results["test"]["samples"] == SAMPLES else f", -L_{results['test']['samples']}"
+    bound = "" if results["test"]["samples"] == SAMPLES else f", $-L_{{{results['test']['samples']}}}$"
     return f"**{results['test']['nll']:.2f}{units}**{bound}"
 
 

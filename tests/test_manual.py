@@ -1,9 +1,11 @@
 """The manual's code is run as it is printed. Blocks marked `console` take hours, and are not."""
 
+import doctest
 import re
 
 import pandas as pd
 import pytest
+import torch
 
 import iwae
 from tests.helpers import ROOT
@@ -22,9 +24,21 @@ def follow(page, project):
 
 
 def test_the_reference_lists_every_public_name():
-    listed = re.findall(r"::: iwae\.(\w+)", (ROOT / "docs/api.md").read_text())
+    listed = re.findall(r"::: iwae\.(\w+)\n", (ROOT / "docs/api.md").read_text())
     assert sorted(listed) == sorted(iwae.__all__)
     assert [name for name in listed if not getattr(iwae, name).__doc__] == []
+
+
+def docstring_examples():
+    found = (test for name in iwae.__all__ for test in doctest.DocTestFinder().find(getattr(iwae, name), name))
+    return [pytest.param(test, id=test.name) for test in found if test.examples]
+
+
+@pytest.mark.parametrize("example", docstring_examples())
+def test_the_examples_in_docstrings_run(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example.globs = {"iwae": iwae, "torch": torch}
+    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 @pytest.mark.slow

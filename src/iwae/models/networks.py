@@ -120,14 +120,14 @@ class ConvDecoder(nn.Module):
 
 
 def scaled(layer: Any, gain: float) -> Any:
-    """With PyTorch's first weights times `gain`, and no bias to start with."""
+    """Multiplies a layer's initial weights by `gain`, and zeroes its bias."""
     layer.weight.data.mul_(gain)
     layer.bias.data.zero_()
     return layer
 
 
 def initialise(network: nn.Module, generator: torch.Generator) -> None:
-    """Glorot-uniform weights, each head with its own fan-out, and zero biases."""
+    """Draws Glorot-uniform weights, each head with its own fan-out, and zeroes the biases."""
     for module in network.modules():
         if isinstance(module, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
             nn.init.xavier_uniform_(module.weight, generator=generator)

@@ -18,7 +18,10 @@ PSEUDO_INPUT_VALUES = 2**17  # in all: each step encodes them, so large images g
 
 
 class GaussianMixture:
-    """Its log-density is two matrix products, where torch's own would hold [rows, components, units]."""
+    """A learned mixture of diagonal normals.
+
+    Its log-density is two matrix products, where torch's own would hold [rows, components, units].
+    """
 
     batch_shape = ()
 
@@ -86,7 +89,7 @@ PRIORS: dict[str, Callable[[Any, Data], Any]] = {
 
 
 def prior_given(prior: Any, context: Tensor | None) -> Any:
-    """What to pass to `pick`. A prior may be a density itself, or give one with or without the context."""
+    """Returns the density of a prior, which may be one itself, or give one with or without the context."""
     if prior is None or hasattr(prior, "log_prob"):
         return prior
     if context is None or not inspect.signature(getattr(prior, "forward", prior)).parameters:

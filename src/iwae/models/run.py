@@ -19,7 +19,7 @@ class Position:
     bound_sum: float = 0.0
 
     def advance(self, examples: Sequence[int]) -> None:
-        """By steps with so many examples each."""
+        """Moves on by some steps, each with so many examples."""
         self.step += len(examples)
         self.batch += len(examples)
         self.examples += sum(examples)
@@ -84,7 +84,7 @@ class Run:
             self.count_bound(bound_sum, count)
 
     def count_bound(self, bound_sum: float, examples: int) -> None:
-        """Step by step, so that the sum does not depend on how the steps were grouped."""
+        """Adds up the steps' bounds one by one, so that the sum does not depend on how they were grouped."""
         self.position.bound_sum += bound_sum
         self.batch_nll = -bound_sum / examples
 

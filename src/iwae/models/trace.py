@@ -79,7 +79,7 @@ class Pick:
         return self._latents[layer].flatten(0, 1)
 
     def repeat(self, rows: Tensor) -> Tensor:
-        """From one row, or a row for each example, to a row for each sample, as the latents have."""
+        """Repeats one row, or a row for each example, to give a row for each sample, as the latents have."""
         copies = self._batch * self._k // len(rows)
         return rows if copies == 1 else rows.repeat_interleave(copies, 0)
 
@@ -99,7 +99,7 @@ class Pick:
 
 
 def drawn(noise: Noise, units: Units, like: Tensor) -> Choice:
-    """A pruned model asks for its units' original columns, and so keeps their noise."""
+    """Returns the noise of a layer. A pruned model asks for its units' original columns, and so keeps their noise."""
 
     def choose(layer: int, density: Density) -> tuple[Tensor, Tensor]:
         epsilon = noise(layer, noise_columns(units[layer] if layer < len(units) else None, density.shape))
@@ -118,7 +118,7 @@ def given(latents: Sequence[Tensor]) -> Choice:
 
 
 def noise_columns(units: Sequence[int] | None, shape: Sequence[int]) -> np.ndarray:
-    """In a latent map, a unit is a channel."""
+    """Returns the columns of noise that belong to the kept units. In a latent map, a unit is a channel."""
     if units is None:
         return np.arange(math.prod(shape))
     if (places := math.prod(shape[1:])) == 1:

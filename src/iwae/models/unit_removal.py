@@ -15,7 +15,10 @@ class Call(NamedTuple):
 
 
 def shrink_inputs(network: nn.Module, h: Tensor, keep: Tensor) -> None:
-    """In `h`, the units to remove are at the values at which they are held."""
+    """Removes units from the linear layers that read them.
+
+    In `h`, the units to remove are at the values at which they are held.
+    """
     expected = watch(network, h)[0]
     for linear in readers(network, h):
         if linear.bias is None:
@@ -61,7 +64,7 @@ def watch(network: nn.Module, inputs: Tensor) -> tuple[list[Tensor], list[Call]]
 
 
 def readers(network: nn.Module, h: Tensor) -> list[nn.Linear]:
-    """The linear layers whose input is h itself."""
+    """Returns the linear layers whose input is h itself."""
     found = [call.linear for call in watch(network, h)[1] if call.input.shape == h.shape and call.input.equal(h)]
     if not found:
         raise NotPrunable(f"{type(network).__name__} does not pass the latent units straight to a linear layer")
@@ -69,7 +72,7 @@ def readers(network: nn.Module, h: Tensor) -> list[nn.Linear]:
 
 
 def makers(network: nn.Module, inputs: Tensor, keep: Tensor) -> dict[nn.Linear, Tensor]:
-    """The linear layers that give each unit its own mean and log sigma, with the outputs that the kept units need."""
+    """Returns the linear layers that give each unit its mean and log sigma, with the outputs to keep."""
     outputs, calls = watch(network, inputs.clone().requires_grad_())
     found, per_unit = {}, 0
     for call in calls:
@@ -85,7 +88,7 @@ def makers(network: nn.Module, inputs: Tensor, keep: Tensor) -> dict[nn.Linear, 
 
 
 def _influence(columns: Tensor, outputs: list[Tensor], units: Tensor) -> Tensor:
-    """Which of the columns reach these units of the outputs."""
+    """Returns which of the columns reach these units of the outputs."""
     generator = torch.Generator().manual_seed(0)
     chosen = torch.cat([output[:, units] for output in outputs])
     probe = (chosen * (1 + torch.rand(chosen.shape, generator=generator)).to(chosen)).sum()

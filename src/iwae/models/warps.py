@@ -15,7 +15,10 @@ TAIL = 3.0  # the power with which probability falls beyond the knots
 
 
 class Warps(nn.Module):
-    """Piecewise linear between knots, and logarithmic beyond them. Tensors are [..., columns]."""
+    """A monotone map for each column of numbers.
+
+    Piecewise linear between knots, and logarithmic beyond them. Tensors are [..., columns].
+    """
 
     values: Tensor  # [columns, KNOTS], the last repeated to fill a row
     logits: Tensor
@@ -32,14 +35,14 @@ class Warps(nn.Module):
                     table[column] = torch.from_numpy(np.pad(knots, (0, KNOTS - len(knots)), "edge"))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The warped values, and the slope there."""
+        """Returns the warped values, and the slope there."""
         inside, slope, beyond = _interpolate(x, self.values, self.logits)
         distance = (beyond / self._reach).clamp(-1e30, 1e30)
         tail = TAIL * distance.sign() * distance.abs().log1p()
         return inside + tail, slope.where(beyond == 0, TAIL / (self._reach * (1 + distance.abs())))
 
     def inverse(self, y: Tensor) -> Tensor:
-        """Within the range of the training values."""
+        """Maps warped values back, into the range of the training values."""
         return _interpolate(y, self.logits, self.values)[0]
 
     @property

@@ -13,7 +13,7 @@ from iwae.pipeline.stage import Settings, Stage
 
 @contextmanager
 def studying(stage: Stage, trained: Path, settings: Settings, part: str = "") -> Iterator[Study]:
-    """`part` tells apart the studies of one stage."""
+    """Opens the analysis of a model, which resumes after a stop. `part` tells apart several in one stage."""
     run = load_run(trained, settings.get("device", "cpu"))
     options = {name: settings[name] for name in ("samples", "examples", "seed", "backend") if name in settings}
     with resuming(scores_file(stage.key(part), trained), SAVE_SECONDS):

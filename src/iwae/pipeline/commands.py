@@ -11,7 +11,7 @@ DVC = (sys.executable, "-m", "dvc")
 
 
 def environment(**more: str) -> dict[str, str]:
-    """For DVC, whose stages then find this Python even in a clone that has no environment of its own."""
+    """Returns the environment for DVC, whose stages then find this Python even in a clone without its own."""
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     return os.environ | {"DVC_NO_ANALYTICS": "1", "PATH": path} | more
 

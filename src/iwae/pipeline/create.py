@@ -53,7 +53,10 @@ def create_project(folder: Path) -> None:
 
 
 def point_at_this_python(folder: Path) -> None:
-    """So that the stages run without an activated environment. Git ignores the file; a clone uses its own `python`."""
+    """Writes a `python` for the project's stages, so that they run without an activated environment.
+
+    Git ignores the file; a clone uses its own `python`.
+    """
     launcher, python = folder / ".iwae/bin/python", shlex.quote(sys.executable)
     fallback = 'PATH="${PATH#*:}" exec python "$@"'
     write_text(launcher, f'#!/bin/sh\n[ -x {python} ] && exec {python} "$@"\n{fallback}\n')

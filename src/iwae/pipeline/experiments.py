@@ -38,7 +38,7 @@ def _states(commits: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]
 
 
 def _row(name: str, state: dict[str, Any], baseline: dict[str, Any], finished: bool) -> list[str]:
-    """An unfinished experiment still holds its parent's metrics."""
+    """Returns an experiment's row. An unfinished one still holds its parent's metrics, which are left out."""
     parameters = _parameters(state)
     test, units = (_file(state, "metrics", f"metrics/{stem}.json") if finished else {} for stem in ("test", "units"))
     binarisation = test.get("binarisation", "none")

@@ -51,7 +51,10 @@ def own_folder(params: Any) -> Path:
 
 
 class Fingerprints:
-    """For the project in the working directory. `params` is the content of params.yaml."""
+    """The digests of the code that each stage runs.
+
+    For the project in the working directory. `params` is the content of params.yaml.
+    """
 
     def __init__(self, params: Mapping[str, Any], sources: Sources | None = None) -> None:
         self.params, self.sources = params, sources or Sources(CACHE)
@@ -115,7 +118,7 @@ def _value_at(params: Any, key: str) -> Any:
 
 
 def _label(file: Path) -> str:
-    """The same on every machine."""
+    """Returns a name for a file that is the same on every machine."""
     for name, folder in (("stages/", LIBRARY["stages"]), ("iwae/", PACKAGE), ("", Path.cwd().resolve())):
         if file.is_relative_to(folder) and (name or "site-packages" not in file.parts):
             return name + file.relative_to(folder).as_posix()

@@ -14,7 +14,7 @@ from iwae.pipeline.stage import plan
 
 
 def with_own_likelihood(data: Data, network: dict[str, Any]) -> Data:
-    """`network` is the plan of that name."""
+    """Gives the data the user's own likelihood, if the plan `network` names one."""
     path = network.get("paths", {}).get("likelihood")
     own = path and with_own_values(import_by_path(path), network["own"])()
     return Data(data.train, data.validation, data.test, likelihood=own)

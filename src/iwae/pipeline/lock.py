@@ -32,7 +32,7 @@ def _set_aside_if_damaged(lock: Path) -> None:
 
 
 def _remove_if_damaged(claims: Path) -> None:
-    """It only lists the files that running commands use."""
+    """Deletes a damaged file of DVC's, which only lists the files that running commands use."""
     if claims.exists():
         with make_lock(str(claims.with_suffix(".lock"))):  # DVC holds this while it writes
             try:

@@ -153,7 +153,7 @@ class Planner:
         return {"path": p.data.path, "options": options} | sizes
 
     def _look_at_the_data(self) -> None:
-        """Also puts the likelihood that suits the request into the plan of `prepare`."""
+        """Reads the facts that the plan needs, and puts a suitable likelihood into the plan of `prepare`."""
         from iwae.base.progress import silenced
         from iwae.runs.loading import facts_of, load_for
 
@@ -210,7 +210,7 @@ class Planner:
                 )
 
     def _table_jobs(self) -> dict[str, StagePlan]:
-        """They are off, with empty plans, unless the data are one table."""
+        """Plans impute, score and sample. They are off, with empty plans, unless the data are one table."""
         table, source, is_possible = self.p.table, self.scoring | {"path": self.p.data.path}, False
         plans = {
             "impute": source | {"level": table.level, "draws": table.draws},
@@ -229,7 +229,7 @@ class Planner:
         return {name: plan if is_on else {} for name, plan in plans.items()}
 
     def _diagnostics(self, evaluate: StagePlan) -> dict[str, StagePlan]:
-        """One that is off has an empty plan."""
+        """Plans the diagnostics. One that is off has an empty plan."""
         given, smoke = self.p.diagnostics, self.p.preset == "smoke"
         costly = {"examples": given.examples or (4 if smoke else 40), "steps": given.steps or (20 if smoke else None)}
         plans = {
@@ -253,7 +253,7 @@ def _refuse_changes(section: str, given: Any, unchanged: Any, reason: str) -> No
 
 
 def _checked_device(name: str) -> str:
-    """Each stage resolves it for itself, since the plan may be made on a machine without the device."""
+    """Checks the device's name only, since the plan may be made on a machine without that device."""
     if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", name):
         raise IwaeError(f"device is {name!r}: it should be cpu, cuda, cuda:N, mps or auto.")
     return name

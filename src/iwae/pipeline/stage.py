@@ -19,7 +19,10 @@ Settings = dict[str, Any]
 
 
 class Stage:
-    """DVC hashes a stage's inputs after it has run, so an edit meanwhile would be recorded against the old result."""
+    """One run of a stage, which notices if its inputs change meanwhile.
+
+    DVC hashes a stage's inputs after it has run, so an edit meanwhile would be recorded against the old result.
+    """
 
     def __init__(self, name: str, *arguments: str) -> None:
         self.name, self.arguments = name, arguments

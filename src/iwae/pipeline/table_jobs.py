@@ -10,7 +10,10 @@ from iwae.pipeline.stage import Settings, Stage, plan, run_if_on
 
 
 def run_job(stage: Stage, job: Callable[[Any, Any, Path, Settings], dict[str, Any]]) -> None:
-    """The job gets the model's `Jobs`, the data, the folder to write into and its plan, and returns its metrics."""
+    """Runs one of a table's three stages.
+
+    The job gets the model's `Jobs`, the data, the folder to write into and its plan, and returns its metrics.
+    """
     folder = MAIN.metrics / "table" / stage.name
 
     def run(_: Stage, settings: Settings) -> dict[str, Any]:

@@ -43,14 +43,10 @@ class TrainingStage:
 
     def write_outputs(self, curve: Path) -> None:
         checkpoint.save(self.run, best := checkpoint_path(self.name))
-        if self.best is not None:
-            best = (
-                self.best.path
-                if self.best.path.exists()
-                else best
-                if self.changes_objective
-                else best_path(self.previous)
-            )
+        if self.best is not None and self.best.path.exists():
+            best = self.best.path
+        elif self.best is not None and not self.changes_objective:  # no epoch of this stage was better
+            best = best_path(self.previous)
         write_bytes(best_path(self.name), best.read_bytes())
         if self.best is not None and self.best.epoch not in (None, self.run.epoch):
             log.info(f"Epoch {self.best.epoch:,} of {self.run.epoch:,} has the best validation bound so far.")

@@ -22,7 +22,7 @@ OUR_PYTHON = 'PATH="$DVC_ROOT/.iwae/bin:$PATH" python'  # how every earlier rele
 
 
 class _WritesNull(RoundTripRepresenter):
-    """ruamel writes None as nothing."""
+    """Writes None as null, where ruamel would write nothing."""
 
 
 _WritesNull.add_representer(type(None), lambda own, _: own.represent_scalar("tag:yaml.org,2002:null", "null"))
@@ -103,7 +103,7 @@ def _with_our_lines(theirs: Path, ours: Path) -> str:
 
 
 def _keep_a_copy(folder: Path) -> None:
-    """The next `dvc repro` trains anew, with the new code, and DVC first deletes a stage's outputs."""
+    """Copies the results aside, since the next `dvc repro` trains anew and first deletes them."""
     kept = next(path for n in itertools.count(1) if not (path := folder / f"data/before_upgrade/{n}").exists())
     kept.mkdir(parents=True)
     for name in ("dvc.yaml", "dvc.lock", "params.yaml", "data/checkpoints", "metrics"):
@@ -123,7 +123,7 @@ def _text_of(path: Path) -> str:
 
 
 def _yaml() -> YAML:
-    """It keeps comments and layout."""
+    """Returns a YAML reader and writer that keeps comments and layout."""
     yaml = YAML()
     yaml.width, yaml.preserve_quotes = 120, True
     yaml.indent(mapping=2, sequence=4, offset=2)

@@ -58,7 +58,7 @@ class Cell:
 
     @property
     def training_stages(self) -> list[dict[str, Any]]:
-        """The plans of the eight."""
+        """The plans of the eight training stages."""
         return [self.plans[f"s{number}"] for number in range(1, 9)]
 
     def shared_key(self, *plans: str) -> str:
@@ -78,7 +78,7 @@ def parse_axes(assignments: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def as_override(value: Any) -> str:
-    """In the syntax of `dvc exp run -S`."""
+    """Writes a parameter's value in the syntax of `dvc exp run -S`."""
     if isinstance(value, list):
         return f"[{','.join(map(as_override, value))}]"
     if isinstance(value, dict):
@@ -90,7 +90,7 @@ def as_override(value: Any) -> str:
 
 
 def make_cells(grid: str | None, axes: Axes) -> list[Cell]:
-    """For the project in the working directory. `axes` replace those of a named grid."""
+    """Returns the grid's cells for the project in the working directory. `axes` replace those of a named grid."""
     base, cells, sources, hashes = Path("params.yaml").read_text("utf-8"), [], Sources(), dict[Path, str]()
     for part in NAMED_GRIDS[grid] if grid else [{}]:
         merged = {**part, **axes}

@@ -53,7 +53,7 @@ def _shape(cell: Cell) -> str:
 
 
 def _packs(cell: Cell, data: Data) -> bool:
-    """Asked on the CPU, since a login node has no GPU."""
+    """Whether this cell's model can be packed. The trial runs on the CPU, since a login node has no GPU."""
     first = cell.plans["s1"]
     backend, settings = first["backend"] if first["device"] == "cpu" else "reference", Settings(**first["settings"])
     with silenced():

@@ -64,7 +64,10 @@ def _first_of_each(cells: Sequence[Cell], key: Callable[[Cell], str]) -> list[Ce
 
 
 def _estimate(cells: Sequence[Cell], stopwatch: Stopwatch) -> dict[str, float]:
-    """A cell whose data or model cannot be built is refused here, before it takes a place in a queue."""
+    """Prints the time that the cells will take.
+
+    A cell whose data or model cannot be built is refused here, before it takes a place in a queue.
+    """
     seconds = {}
     with silenced():
         for cell in cells:

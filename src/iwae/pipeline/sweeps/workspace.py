@@ -79,7 +79,10 @@ class Workspace:
             self._succeeds(command, clones[0], threads, log, PYTHONPATH=os.pathsep.join(path))
 
     def _restore_from_cache(self, clone: Path, threads: int) -> None:
-        """DVC has no command for only that. So its Python is one that fails, at the first stage that it must run."""
+        """Restores finished stages from DVC's run cache, and runs none.
+
+        DVC has no command for only that. So its Python is one that fails, at the first stage that it must run.
+        """
         write_text(launcher := clone / ".iwae/bin/python", "#!/bin/sh\nexit 1\n")
         launcher.chmod(0o755)
         stages = [f"train@s{number}" for number in range(1, 9)]
@@ -103,7 +106,7 @@ class Workspace:
 
     @contextmanager
     def _clone(self, cell: Cell) -> Iterator[Path]:
-        """A new one for each attempt, since a kill leaves DVC's locks and a detached HEAD behind."""
+        """Makes a new clone for each attempt, since a kill leaves DVC's locks and a detached HEAD behind."""
         for stale in self.folder.glob(f"clone-{cell.key}-*"):
             shutil.rmtree(stale, ignore_errors=True)
         with tempfile.TemporaryDirectory(
