@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 from peers import milliseconds, torch_peer
-from timing import BATCH, Evaluation, Training, medians, print_header, print_machine, print_row
+from timing import BATCH, Evaluation, Training, medians, plain_weights, print_header, print_machine, print_row
 
 import iwae
 from iwae.base.devices import resolve_device
@@ -39,7 +39,7 @@ def main() -> None:
     print(f"On {torch.cuda.get_device_name(device) if device.type == 'cuda' else device}, in milliseconds.\n")
     print_header("Work", "Eager PyTorch", "iwae", "Over eager")
     for work, k in (("train", 1), ("train", 5), ("train", 50), ("evaluate", 5000)):
-        eager = partial(milliseconds, torch_peer(work, k, images, compiled=False, device=device))
+        eager = partial(milliseconds, torch_peer(work, k, images, plain_weights(), compiled=False, device=device))
         timer = partial(Training, k=k) if work == "train" else Evaluation
         ours = timer(data, device=device, backend="reference")
         times = medians({"eager": eager, "ours": ours}, options.rounds, options.seconds)

@@ -1,7 +1,9 @@
 """The peers, written as their best users would. `speed.py` runs this file in an environment of its own.
 
-Usage: peers.py PEER WORK K DATA.npy. For each line read, it works for that many seconds and prints the milliseconds
-taken by one step, or by one image's L_5000.
+Usage: peers.py PEER WORK K DATA.npz. That file holds the images and trained weights.
+
+For each line read, it works for that many seconds and prints the milliseconds taken by one step, or by one
+image's L_5000.
 """
 
 import itertools
@@ -13,17 +15,14 @@ import timeit
 import numpy as np
 
 BATCH, STEPS, SAMPLES = 20, 100, 5000
-SHAPES = [(784, 200), (200, 200), (200, 100), (50, 200), (200, 200), (200, 784)]
 
 
-def jax_peer(work, k, images, k_axis, draw_first):
+def jax_peer(work, k, images, weights, k_axis, draw_first):
     import jax
     import jax.numpy as jnp
     import optax
 
-    keys = jax.random.split(jax.random.key(0), len(SHAPES))
-    init = jax.nn.initializers.glorot_uniform()
-    weights = [(init(key, shape), jnp.zeros(shape[1])) for key, shape in zip(keys, SHAPES, strict=True)]
+    weights = [(jnp.array(weight.T), jnp.array(bias)) for weight, bias in weights]
 
     def network(layers, h):
         for weight, bias in layers[:-1]:
@@ -43,7 +42,7 @@ def jax_peer(work, k, images, k_axis, draw_first):
         log_w = (x * logits - jax.nn.softplus(logits)).sum(-1) + (0.5 * (noise**2 - h**2) + log_sigma).sum(-1)
         return (jax.nn.logsumexp(log_w, k_axis) - math.log(h.shape[k_axis])).mean()
 
-    optimizer, data, calls = optax.adam(1e-3, eps=1e-4), jnp.asarray(images), itertools.count()
+    optimizer, data, calls = optax.adam(1e-4, eps=1e-4), jnp.asarray(images), itertools.count()
     state = (weights, optimizer.init(weights))
     steps = STEPS // 4 if k > 5 else STEPS
 
@@ -78,15 +77,20 @@ def jax_peer(work, k, images, k_axis, draw_first):
     return train if work == "train" else evaluate
 
 
-def torch_peer(work, k, images, compiled, device="cpu"):
+def torch_peer(work, k, images, weights, compiled, device="cpu"):
     import torch
     from torch import nn
 
-    def network(shapes):
-        return nn.Sequential(*[module for shape in shapes for module in (nn.Linear(*shape), nn.Tanh())][:-1])
+    def linear(weight, bias):
+        layer = nn.Linear(*weight.T.shape)
+        layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        return layer
 
-    encoder, decoder = network(SHAPES[:3]).to(device), network(SHAPES[3:]).to(device)
-    optimizer = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], 1e-3, eps=1e-4, fused=True)
+    def network(layers):
+        return nn.Sequential(*[module for layer in layers for module in (linear(*layer), nn.Tanh())][:-1])
+
+    encoder, decoder = network(weights[:3]).to(device), network(weights[3:]).to(device)
+    optimizer = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], 1e-4, eps=1e-4, fused=True)
     data, calls = torch.from_numpy(images).to(device), itertools.count()
     torch.set_flush_denormal(True)
 
@@ -134,11 +138,12 @@ def milliseconds(once, seconds):
 
 
 def main(peer, work, k, path):
-    images = np.load(path).astype(np.float32) / 255
+    images, *tensors = np.load(path).values()
+    given = images.astype(np.float32) / 255, list(zip(tensors[::2], tensors[1::2], strict=True))
     if peer == "jax":  # which layout XLA compiles best varies with k and with the processor
-        variants = [jax_peer(work, int(k), images, *choice) for choice in itertools.product((0, 1), (False, True))]
+        variants = [jax_peer(work, int(k), *given, *choice) for choice in itertools.product((0, 1), (False, True))]
     else:
-        variants = [torch_peer(work, int(k), images, peer == "compile")]
+        variants = [torch_peer(work, int(k), *given, peer == "compile")]
     timings = [[timeit.timeit(variant, number=1) for variant in variants] for _ in range(8)]
     once = variants[np.min(timings, axis=0).argmin()]
     print("ready", flush=True)

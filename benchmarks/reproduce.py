@@ -147,6 +147,10 @@ class Reproduction:
         state, history = self.state, latest.history
         kept = sorted({round(len(history) ** (row / (CURVE_ROWS - 1))) for row in range(CURVE_ROWS)})
         record = {name: state[name] for name in RECORDED if name in state} | {
+            "backward_pass": {
+                "resample": latest.settings.get("resample") or "all",
+                "precision": latest.settings.get("precision") or "float32",
+            },
             "results": {
                 name: read_json(self.clone / f"metrics/{name}.json")
                 for stage, name in RESULTS.items()

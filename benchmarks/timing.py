@@ -4,14 +4,31 @@ import logging
 import math
 import statistics
 import time
+from pathlib import Path
 
 import torch
 
 import iwae
 from iwae.extras.machine import processor_name
 
-BATCH = 20
+BATCH, LEARNING_RATE = 20, 1e-4
+TRAINED = {1: "l1_iwae_k5", 2: "fast_l2"}
 logging.getLogger("iwae").setLevel(logging.ERROR)
+
+
+def trained_model(layers):
+    """Weights matter to a timing, since they decide how many samples a resampled backward pass keeps."""
+    return iwae.load(Path(__file__).parents[1] / f"models/{TRAINED[layers]}.safetensors").model
+
+
+def plain_weights():
+    """Returns the one-layer model's (weight, bias) pairs for the peers, who join the encoder's two heads."""
+    model = trained_model(1)
+    groups = [group for net in (*model.encoders, *model.decoders) for group in (*zip(net.hidden), net.heads.values())]
+    return [
+        [torch.cat([getattr(own, name) for own in group]).detach().numpy() for name in ("weight", "bias")]
+        for group in groups
+    ]
 
 
 class Training:
@@ -19,7 +36,7 @@ class Training:
 
     def __init__(self, data, layers=1, threads=None, device="cpu", **options):
         self.data, self.options, self.threads = data, options, threads or torch.get_num_threads()
-        self.model = iwae.mlp(data, layers=layers).to(device)
+        self.model = trained_model(layers).to(device)
         self.milliseconds = 10.0
         self(0.3)
         self(0.3)  # the first call may have compiled, and so says nothing of the pace
@@ -31,7 +48,7 @@ class Training:
         before = torch.get_num_threads()
         torch.set_num_threads(self.threads)
         started = time.perf_counter()
-        steps = iwae.fit(self.model, data, epochs=epochs, **self.options).step
+        steps = iwae.fit(self.model, data, epochs=epochs, lr=LEARNING_RATE, **self.options).step
         self.milliseconds = 1000 * (time.perf_counter() - started) / steps
         torch.set_num_threads(before)
         return self.milliseconds
@@ -41,7 +58,7 @@ class Evaluation:
     """Called with seconds, returns the milliseconds of L_5000 for one image."""
 
     def __init__(self, data, layers=1, device="cpu", **options):
-        self.data, self.options, self.model = data, options, iwae.mlp(data, layers=layers).to(device)
+        self.data, self.options, self.model = data, options, trained_model(layers).to(device)
         self.milliseconds = 50.0
         self(0.5)
 

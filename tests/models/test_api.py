@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import iwae
+from iwae.runs.setting_types import SettingKeywords
+from iwae.training.settings import SETTING_NAMES
 from tests.helpers import ROOT, same_weights, small_mlp
 
 
@@ -37,6 +39,10 @@ def test_every_name_of_the_first_release_is_still_exported():
     custom dice fit inference_gap linear_probe load load_dataset log_likelihood middle_slices mlp object_slices one_hot
     paper_schedule prune psnr save unit_activity warm_start write_predictions Model Run Estimate"""
     assert [getattr(iwae, name).__name__ for name in released.split()] == released.split()
+
+
+def test_every_setting_is_a_typed_keyword_of_fit():
+    assert ["k", *SettingKeywords.__annotations__] == SETTING_NAMES
 
 
 @pytest.mark.slow

@@ -51,5 +51,8 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def has_fast_bf16(name: str) -> bool:
     """Whether the processor has instructions for bfloat16, without which it is far slower than float32."""
-    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    return name == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return name == "cpu" and (cpu_has("avx512_bf16") or cpu_has("amx_bf16"))
+
+
+def cpu_has(feature: str) -> bool:
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get(feature))

@@ -27,7 +27,7 @@ def with_a_flag_for_each_setting(command: Callable[..., None]) -> Callable[..., 
     for name in SETTING_NAMES:
         field = Settings.model_fields[name]
         option = Option(*["--k", "-k"] * (name == "k"), help=field.description, show_default=False)
-        kind: Any = str if name in OWN_CODE else next(iter(get_args(field.annotation)), field.annotation)
+        kind: Any = str if name in (*OWN_CODE, "resample") else next(iter(get_args(field.annotation)), field.annotation)
         kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
         annotation = Annotated[kind | None, option]
         flags.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))

@@ -159,7 +159,9 @@ def _objective(findings: Findings) -> str:
             else OBJECTIVES[objective].title
         )
         title = "VAE" if (objective, k) == ("iwae", 1) else title
-        return f"{title} (k = {k})"
+        draws = settings.get("resample")
+        backward = f", backward through {draws} resampled" if isinstance(draws, int) else ""
+        return f"{title} (k = {k}{backward}{', in bfloat16' * (settings.get('precision') == 'bf16')})"
 
     return ", then ".join(
         name(settings) for settings in (findings.before, findings.run.settings) if settings and "k" in settings

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
@@ -24,6 +24,7 @@ from iwae.runs.loading import facts_of
 from iwae.runs.plan import Earlier, Request, plan_run
 from iwae.runs.recipes import Facts
 from iwae.runs.run_folder import KeepInFolder, RunFolder
+from iwae.runs.setting_types import SettingKeywords
 from iwae.runs.standard_hooks import ReportTime
 from iwae.training import distributed
 from iwae.training.diagnosis import Diagnose
@@ -52,7 +53,7 @@ def fit(
     folder: PathLike | RunFolder | None = None,
     backend: str = "auto",
     device: str | torch.device | None = None,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> Run:
     """Trains a model in place. Say how long with `epochs`, `schedule` or `budget`; `recipe="best"` needs none.
 
@@ -153,7 +154,9 @@ def _may_read_each_epoch(hook: Hook) -> bool:
     return not type(hook).after_epoch.__module__.startswith("iwae.")
 
 
-def _check_arguments(run: Run, data: Data, hooks: Sequence[Hook], settings: dict[str, Any], loading: Loading) -> None:
+def _check_arguments(
+    run: Run, data: Data, hooks: Sequence[Hook], settings: Mapping[str, Any], loading: Loading
+) -> None:
     check_model(run.model)
     if not isinstance(data, Data):
         raise IwaeError(f"data is a {type(data).__name__}. Wrap it: iwae.load_dataset(array) or iwae.Data(dataset).")

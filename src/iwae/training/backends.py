@@ -18,7 +18,7 @@ from iwae.training.settings import Settings
 
 FUSED: dict[str, type[FusedAdam | FusedSoap]] = {"released_adam": FusedAdam, "adam": FusedAdam, "soap": FusedSoap}
 FUSED_SETTINGS = {"k", "objective", "groups", "beta", "alpha", "resample", "optimizer", "eps", "weight_decay"}
-FUSED_SETTINGS |= {"batch_size", "shuffle", "drop_last", "seed", "average", "compile"}
+FUSED_SETTINGS |= {"batch_size", "shuffle", "drop_last", "seed", "average", "compile", "precision"}
 
 
 class Backend(Protocol):
@@ -30,7 +30,9 @@ class Backend(Protocol):
 
 
 def choose_training_backend(requested: str, model: Model, feed: Feed, settings: Settings) -> str:
-    chosen = choose_backend(requested, "Training", lambda: _obstacle(model, feed, settings), binding.library)
+    chosen = choose_backend(
+        requested, "Training", lambda: _obstacle(model, feed, settings), lambda: binding.library(settings.precision)
+    )
     if chosen == "fused" and settings.compile:
         raise IwaeError("compile has no effect on the fused back end. Leave it unset, or set backend to reference.")
     return chosen

@@ -170,7 +170,7 @@ def _with_draws(batch: Batch, settings: Settings, epoch: int) -> Batch:
         return streams.uniform(keys, range(count))
 
     draws = dict(batch.draws)
-    if settings.resample is not None:
+    if settings.resample_draws is not None:
         draws["offsets"] = uniform("resample", 1)
     if settings.hide_cells:
         shares = settings.hide_cells * uniform("hidden share", 1)

@@ -19,6 +19,7 @@ Function = Callable[..., Any]
 OPTIMIZERS = ("released_adam", "adam", "adamw", "soap", "sgd", "rmsprop")
 BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999), "adamw": (0.9, 0.999), "soap": (0.95, 0.99)}
 OWN_CODE = ("objective", "optimizer", "kl_weight")
+RESAMPLE_FROM = 20  # with fewer samples most of them are drawn, so resampling saves little
 WEIGHING = ("objective", "groups", "beta", "alpha")
 OWN_IN_A_PACK = {*WEIGHING, "seed", "shuffle", "eps", "momentum", "weight_decay", "clip_norm", "clip_spikes"}
 
@@ -32,6 +33,10 @@ READERS = {
 
 class _KlPoints(Checked):
     kl_weight: list[tuple[Natural, NonNegative]]
+
+
+class _Resample(Checked):
+    resample: Count
 
 
 class _KlNumber(Checked):
@@ -56,8 +61,8 @@ class Settings(Checked):
     """For ciwae: the share of the VAE's bound."""
     alpha: NonNegative | None = None
     """For renyi: the order of the divergence."""
-    resample: Count | None = None
-    """Backpropagate through only this many of the k samples, drawn by their weights."""
+    resample: SkipValidation[int | Literal["all"] | None] = None
+    """Backpropagate through this many draws from the k samples, by their weights, or `all`. By default k, from k=20."""
     kl_weight: SkipValidation[float | str | list[Any] | Function | None] = None
     """Scales the KL term: a number, [step,weight] points such as [[0,0.1],[5000,1]], or MODULE:FUNCTION of the step."""
     free_bits: NonNegative | None = None
@@ -99,6 +104,19 @@ class Settings(Checked):
             check_choice(info.field_name, value, list(OBJECTIVES) if info.field_name == "objective" else OPTIMIZERS)
         return value
 
+    @field_validator("resample")
+    @classmethod
+    def _count_or_all(cls, value: Any) -> Any:
+        if isinstance(value, str) and not value.isdigit():
+            if value.lower() != "all":
+                raise ValueError("should be a number of samples, or all")
+            return "all"
+        return (
+            None
+            if value is None
+            else check(_Resample, {"resample": int(value) if isinstance(value, str) else value}).resample
+        )
+
     @field_validator("kl_weight")
     @classmethod
     def _number_or_schedule(cls, value: Any) -> Any:
@@ -128,8 +146,8 @@ class Settings(Checked):
                 f"{self.objective} splits the samples into equal groups, and k={self.k} is prime. "
                 f"Choose another k, such as {max(4, self.k + 1)}, or set groups to 1 or {self.k}."
             )
-        if self.resample is not None and self.resample > self.k:
-            raise ValueError(f"resample is {self.resample}: it should be from 1 to k={self.k}, or unset.")
+        if (self.resample_draws or 0) > self.k:
+            raise ValueError(f"resample is {self.resample}: it should be from 1 to k={self.k}, all, or unset.")
         if self.compile and self.two_backward_passes:
             raise ValueError(f"compile cannot follow the two backward passes of {self.objective}. Leave compile unset.")
         return self
@@ -148,6 +166,8 @@ class Settings(Checked):
         no_effect = {"kl_weight": 1, "precision": "float32"}
         no_effect |= dict.fromkeys(("free_bits", "hide_cells", "warmup_steps", "average"), 0)
         changes |= {name: None for name, value in no_effect.items() if getattr(self, name) == value}
+        if self.built_in_objective and self.resample in (None, "all"):
+            changes["resample"] = (self.resample or self.k) if self.k >= RESAMPLE_FROM else None
         if self.k == 1 and self.built_in_objective:
             objective = "dreg" if self.path_only else "iwae"
             changes |= {"objective": objective, "groups": None, "beta": None, "alpha": None, "resample": None}
@@ -159,7 +179,7 @@ class Settings(Checked):
             return self
         groups = self.groups and min(self.groups, k)
         k -= k % (groups or 1)
-        resample = self.resample if self.resample is not None and self.resample < k else None
+        resample = self.resample if (self.resample_draws or 0) < k else None
         return self.model_copy(update={"k": k, "groups": groups, "resample": resample}).effective()
 
     def imported(self, own: Mapping[str, Any] | None = None) -> "Settings":
@@ -214,6 +234,11 @@ class Settings(Checked):
     @property
     def built_in_objective(self) -> bool:
         return self.formula is not None
+
+    @property
+    def resample_draws(self) -> int | None:
+        """None if the backward pass goes through all samples."""
+        return None if self.resample == "all" else self.resample
 
     @property
     def path_only(self) -> bool:

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
+from iwae.base.devices import cpu_has
 from iwae.base.files import cache_folder, write_text
 from iwae.base.progress import log
 
@@ -49,20 +50,26 @@ def instruction_set() -> str:
     return chosen
 
 
-def load_library(part: str) -> ctypes.CDLL:
+def bf16_flags(instructions: str) -> tuple[str, ...]:
+    """Returns the flags for bfloat16 products: the processor's own where it has them, and otherwise an emulation."""
+    is_native = instructions == "avx512" and cpu_has("avx512_bf16")
+    return ("-DIWAE_BF16", "-mavx512bw", "-mavx512bf16") if is_native else ("-DIWAE_BF16",)
+
+
+def load_library(part: str, bf16: bool = False) -> ctypes.CDLL:
     """Loads the native library for "train" or "evaluate", and compiles it first if need be."""
     if sys.platform == "win32":
         raise Unavailable("the kernels need GCC or Clang on Linux or macOS. On Windows, use WSL")
     cache = cache_folder() / "kernels"
-    return _load(part, instruction_set(), _find_compiler(), cache)
+    return _load(part, instruction_set(), bf16, _find_compiler(), cache)
 
 
 @functools.cache
-def _load(part: str, instructions: str, compiler: tuple[str, ...] | None, cache: Path) -> ctypes.CDLL:
+def _load(part: str, instructions: str, bf16: bool, compiler: tuple[str, ...] | None, cache: Path) -> ctypes.CDLL:
     sources = sorted(
         path for folder in ("common", part) for path in (KERNELS / folder).iterdir() if path.suffix in (".h", ".cpp")
     )
-    flags = (*FLAGS, *INSTRUCTION_SETS[instructions])
+    flags = (*FLAGS, *INSTRUCTION_SETS[instructions], *(bf16_flags(instructions) if bf16 else ()))
     source_key = _key(*(path.read_text() for path in sources), *flags, sys.platform, *platform.libc_ver())
     stem = f"{part}-{platform.machine()}-{instructions}-{source_key}"
     try:

@@ -13,6 +13,7 @@ namespace iwae {
 constexpr int SLICES = 4;
 constexpr int FEW_ROWS = 256;
 constexpr int ROW_BLOCK = 120;  // rows whose activations stay in the L2 cache
+static_assert(2 * ROW_BLOCK <= Operands::MOST_ROWS);
 
 struct Division {
   Shape shape;

@@ -137,7 +137,7 @@ class Forward {
       const Matrix *x = input(mlp, index), &y = outputs[mlp][index];
       const bool last = index + 1 == depth;
       for_blocks(own.rows, ROW_BLOCK, [&](Range block) {
-        if (x) multiply(linear, *x, y, block, own.own_panels());
+        if (x) multiply(linear, *x, y, block, own.own_panels(), *worker.operands);
         for (int row = block.begin; !x && row < block.end; ++row) {
           add_rows(linear, inputs.pixels_on(row), inputs.count_on(row), y[row], own.own_panels());
         }

@@ -64,18 +64,21 @@ struct Linear : Shape {
 };
 
 // y[rows, panels] = x[rows, :] W[:, panels] + b[panels]
-inline void multiply(const Linear& linear, const Matrix& x, const Matrix& y, Range rows, Range panels) {
+inline void multiply(const Linear& linear, const Matrix& x, const Matrix& y, Range rows, Range panels,
+                     const Operands& operands) {
+  const Left left = operands.rows_of(x, rows, {0, linear.inputs});
   const int panel_size = linear.inputs * PANEL;
   const int share = round_up(divide_up(panel_size, divide_up(rows.size(), TILE_ROWS)), LINE);
   for (int panel = panels.begin; panel < panels.end; ++panel) {
-    const float *weights = linear.theta.weights[panel], *bias = linear.theta.bias[0] + panel * PANEL;
+    const float* weights = operands.panel(linear.theta.weights[panel], linear.inputs);
+    const float* bias = linear.theta.bias[0] + panel * PANEL;
     int fetched = panel + 1 < panels.end ? 0 : panel_size;
     for_tiles(rows, linear.width() - panel * PANEL, [&](auto tile, int first) IWAE_LAMBDA {
       if (fetched < panel_size)
         prefetch(linear.theta.weights[panel + 1] + fetched, std::min(share, panel_size - fetched));
       fetched += share;
       tile.each([&](int, int column, Vec& sum) { sum = load(bias + column); });
-      tile.accumulate(x[first], x.stride(), 1, weights, linear.inputs);
+      tile.accumulate(left.from_row(first - rows.begin), weights, linear.inputs);
       tile.each([&](int row, int column, Vec& sum) { store(y[first + row] + panel * PANEL + column, sum); });
     });
   }

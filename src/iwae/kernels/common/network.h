@@ -54,6 +54,14 @@ struct Network {
   int decoder(int layer) const { return layers + layer; }
   int latent(int layer) const { return mlps[encoder(layer)].back().outputs; }
 
+  int most_inputs() const {
+    int most = 0;
+    for (const Mlp& mlp : mlps) {
+      for (const Linear& linear : mlp) most = std::max(most, linear.inputs);
+    }
+    return most;
+  }
+
   void read(float* const* tensors) {
     for (Mlp& mlp : mlps) {
       for (Linear& linear : mlp) linear.theta.read(linear, tensors);

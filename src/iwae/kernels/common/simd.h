@@ -68,6 +68,38 @@ IWAE_INLINE Vec sqrt(Vec a) {
 }
 #endif
 
+// A build with IWAE_BF16 rounds the factors of every product to bfloat16, and keeps two in the place of one float.
+#if defined(IWAE_BF16)
+constexpr bool BF16 = true;
+#else
+constexpr bool BF16 = false;
+#endif
+
+IWAE_INLINE Bits nearest_bf16(Vec value) { return (Bits)value + 0x8000u; }  // in the upper half of each lane
+IWAE_INLINE Vec upper_half(Bits pairs) { return (Vec)(pairs & 0xFFFF0000u); }
+IWAE_INLINE Vec lower_half(Bits pairs) { return (Vec)(pairs << 16); }
+
+IWAE_INLINE Vec paired(Vec first, Vec second) {
+  return (Vec)(nearest_bf16(first) >> 16 | (Bits)upper_half(nearest_bf16(second)));
+}
+
+// Fills LANES / 2 cells, each with two neighbouring lanes.
+IWAE_INLINE void store_bf16(float* to, Vec value) {
+  typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+  const Halves halves = __builtin_convertvector(nearest_bf16(value) >> 16, Halves);
+  std::memcpy(to, &halves, sizeof halves);
+}
+
+// sum + the product of two cells, which in bfloat16 is that of both their halves. Any processor can emulate that.
+IWAE_INLINE Vec add_product(Bits a, Bits b, Vec sum) {
+  if constexpr (!BF16) return fma((Vec)a, (Vec)b, sum);
+#if defined(__AVX512BF16__)
+  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#else
+  return fma(lower_half(a), lower_half(b), fma(upper_half(a), upper_half(b), sum));
+#endif
+}
+
 // Both pass a NaN in `value` on.
 IWAE_INLINE Vec at_least(Vec value, Vec low) { return value < low ? low : value; }
 IWAE_INLINE Vec at_most(Vec value, Vec high) { return high < value ? high : value; }

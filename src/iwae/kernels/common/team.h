@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "matrix.h"
+#include "operands.h"
 
 namespace iwae {
 
@@ -32,6 +32,7 @@ struct Worker {
   int index = 0, count = 1;
   Arrivals* arrivals = nullptr;  // [count]
   uint64_t phase = 0;
+  const Operands* operands = nullptr;  // its working space for products
 
   Range share(Range range, int granule = 1) const { return range.part(index, count, granule); }
 

@@ -3,12 +3,10 @@
 
 #include <type_traits>
 
-#include "matrix.h"
+#include "operands.h"
 
 namespace iwae {
 
-// The right-hand matrix is stored in panels: [depth, PANEL], contiguous.
-constexpr int PANEL = 2 * LANES;
 // Multiples of 5 divide the paper's batch and all its widths but 784.
 constexpr int TILE_ROWS = LANES == 16 ? 10 : 5;
 
@@ -25,15 +23,16 @@ struct Tile {
     }
   }
 
-  // sums[r, :] += a[r * row_step + d * depth_step] * panel[d, :], for d in order.
-  IWAE_INLINE void accumulate(const float* a, ptrdiff_t row_step, ptrdiff_t depth_step, const float* panel, int depth) {
-    _Pragma("GCC unroll 2") for (int d = 0; d < depth; ++d, a += depth_step, panel += PANEL) {
-      Vec b[VECTORS];
-      IWAE_UNROLL for (int vector = 0; vector < VECTORS; ++vector) b[vector] = load(panel + vector * LANES);
+  // sums[r, :] += left[r, d] * panel[d, :], for d in order. Both come from `Operands`.
+  IWAE_INLINE void accumulate(Left left, const float* panel, int depth) {
+    const float* a = left.data;
+    _Pragma("GCC unroll 2") for (int d = cells(depth); d > 0; --d, a += left.depth_step, panel += PANEL) {
+      Bits b[VECTORS];
+      IWAE_UNROLL for (int vector = 0; vector < VECTORS; ++vector) b[vector] = load<Bits>(panel + vector * LANES);
       IWAE_UNROLL for (int row = 0; row < ROWS; ++row) {
-        Vec factor = splat(a[row * row_step]);
+        const Bits factor = load<uint32_t>(a + row * left.row_step) + Bits{};
         IWAE_UNROLL for (int vector = 0; vector < VECTORS; ++vector) {
-          sums[row][vector] = fma(factor, b[vector], sums[row][vector]);
+          sums[row][vector] = add_product(factor, b[vector], sums[row][vector]);
         }
       }
     }

@@ -42,8 +42,9 @@ class Evaluator {
   struct Desk {
     Forward forward;
     Draws draws{MAX_EXAMPLES, TASK_ROWS};
+    Operands operands;
 
-    explicit Desk(const Network& network) : forward(network, MAX_EXAMPLES, TASK_ROWS, 0) {}
+    explicit Desk(const Network& network) : forward(network, MAX_EXAMPLES, TASK_ROWS, 0), operands(network.most_inputs()) {}
   };
 
   void score_block(const Request& request, Range examples, Range samples, Desk& desk) const {
@@ -54,6 +55,7 @@ class Evaluator {
     draws.fill(request.ids + examples.begin, examples.size(),
                {request.first_sample + samples.begin, request.first_sample + samples.end});
     Worker alone;
+    alone.operands = &desk.operands;
     desk.forward.run<false>(draws, request.noise_key, alone);
     for (int row = 0; row < draws.rows(); ++row) {
       float* weights = request.log_weights + ptrdiff_t(examples.begin + draws.example[row]) * request.samples;

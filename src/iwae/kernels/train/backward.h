@@ -81,7 +81,7 @@ class Backward {
         if (!last) through_tanh(mlp, index, block, own);
         for (int slice = own.own_slices.begin; slice < own.own_slices.end && (index > 0 || to_input); ++slice) {
           input_gradient(linear, delta, block, linear.columns(own.panels(slice)), buffers_[mlp][index].parts[slice],
-                         job.scratch.panel[0]);
+                         job.scratch.panel[0], job.scratch.operands);
         }
       });
       job.worker.arrive();

@@ -50,8 +50,8 @@ class Steps(ctypes.Structure):
     )
 
 
-def library() -> ctypes.CDLL:
-    native = load_library("train")
+def library(precision: str | None = None) -> ctypes.CDLL:
+    native = load_library("train", bf16=precision == "bf16")
     native.trainer_create.restype = ctypes.c_void_p
     native.trainer_run.restype = native.trainer_gradient.restype = ctypes.c_int64
     return native
@@ -61,7 +61,7 @@ class Trainer:
     """Holds a packed copy of the weights and of Adam's moments, between `load` and `store`."""
 
     def __init__(self, model: Model, split: Split, settings: Mapping[str, Any]) -> None:
-        self.native, self.layout = library(), Layout(model)
+        self.native, self.layout = library(settings["precision"]), Layout(model)
         self.values = (split.values if split.values.dtype == torch.uint8 else split.values.float()).contiguous()
         self.full_scale = split.full_scale if split.dynamic else 0.0
         self.batch_size, self.released = (
@@ -69,6 +69,8 @@ class Trainer:
             settings["optimizer"] == "released_adam",
         )
         k, groups, resample = settings["k"], settings["groups"] or 1, settings["resample"] or 0
+        if resample == "all" or (resample == k and settings["objective"] == "vae"):  # which draws each sample once
+            resample = 0
         if not 0 < self.batch_size * k <= MAX_ROWS or k % groups or not 0 <= resample <= k:
             raise IwaeError(f"The fused back end takes up to {MAX_ROWS:,} samples in a batch. Lower k or batch_size.")
         objective = Objective(

@@ -22,17 +22,19 @@ inline void transpose_weights(const Linear& linear, int first_input, int count, 
 
 // result[rows, :] = delta[rows, columns] W[:, columns]^T. `panel` is working space of [DEPTH_BLOCK, PANEL].
 inline void input_gradient(const Linear& linear, const Matrix& delta, Range rows, Range columns, const Matrix& result,
-                           float* panel) {
+                           float* panel, const Operands& operands) {
   const int blocks = std::max(1, divide_up(columns.size(), DEPTH_BLOCK));  // no columns give zeros
   for (int block = 0; block < blocks; ++block) {
     const Range depth = columns.part(block, blocks, LANES);
+    const Left left = operands.rows_of(delta, rows, depth);
     for (int input = 0; input < linear.inputs; input += PANEL) {
       const int count = std::min(PANEL, linear.inputs - input);
       transpose_weights(linear, input, count, depth, panel);
+      const float* weights = operands.panel(panel, depth.size());
       for_tiles(rows, count, [&](auto tile, int first) IWAE_LAMBDA {
         if (block > 0)
           tile.each([&](int row, int column, Vec& sum) { sum = load(result[first + row] + input + column); });
-        tile.accumulate(delta[first] + depth.begin, delta.stride(), 1, panel, depth.size());
+        tile.accumulate(left.from_row(first - rows.begin), weights, depth.size());
         tile.each([&](int row, int column, Vec& sum) { store(result[first + row] + input + column, sum); });
       });
     }

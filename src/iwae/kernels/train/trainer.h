@@ -39,6 +39,7 @@ class Trainer {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(steps.seconds);
     std::atomic<int64_t> count{(steps.examples + batch_size_ - 1) / batch_size_};
     run_team(steps.threads, [&](Worker& worker) {
+      worker.operands = &desks_[worker.index]->scratch.operands;
       for (int64_t step = 0; step < count.load(std::memory_order_relaxed); ++step) {
         const double bound = take_step(steps, step, *desks_[worker.index], worker);
         if (worker.index == 0) {

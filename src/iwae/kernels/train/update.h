@@ -14,8 +14,12 @@ struct Scratch {
   Matrix panel;     // [DEPTH_BLOCK, PANEL]
   Matrix gradient;  // [panels, inputs + 1, PANEL]: the sums so far, when the rows come in several blocks
   Matrix sparse;    // [features, PANEL], zero between uses
+  Operands operands;
 
-  explicit Scratch(const Network& network) : panel(1, DEPTH_BLOCK * PANEL), sparse(1, network.features * PANEL) {
+  explicit Scratch(const Network& network)
+      : panel(1, DEPTH_BLOCK * PANEL),
+        sparse(1, network.features * PANEL),
+        operands(std::max(network.most_inputs(), DEPTH_BLOCK)) {
     size_t size = 0;
     for (const Mlp& mlp : network.mlps) {
       for (const Linear& linear : mlp) size = std::max(size, size_t(linear.panels()) * (linear.inputs + 1));
@@ -38,14 +42,15 @@ struct Update {
     const int blocks = divide_up(rows, UPDATE_ROWS);
     for (int number = 0; number < blocks; ++number) {
       const Range block = Range{0, rows}.part(number, blocks);
+      const Left left = scratch.operands.columns_of(x, block, linear.inputs);
       for (int panel = panels.begin; panel < panels.end; ++panel) {
         float* sums = scratch.gradient[0] + ptrdiff_t(panel - panels.begin) * (linear.inputs + 1) * PANEL;
         pack(block, panel, sums + linear.inputs * PANEL);
         if (block.end < rows) {
-          add_to_sums(x, block, panel, sums);
+          add_to_sums(left, block, panel, sums);
         } else {
           update_bias(panel, sums + linear.inputs * PANEL);
-          add_and_update(x, block, panel, sums);
+          add_and_update(left, block, panel, sums);
         }
       }
     }
@@ -93,19 +98,21 @@ struct Update {
     tile.each([&](int, int column, Vec& sum) { store(bias + column, sum); });
   }
 
-  void add_to_sums(const Matrix& x, Range block, int panel, float* sums) const {
+  void add_to_sums(Left x, Range block, int panel, float* sums) const {
+    const float* deltas = scratch.operands.panel(scratch.panel[0], block.size());
     for_tiles({0, linear.inputs}, linear.width() - panel * PANEL, [&](auto tile, int input) IWAE_LAMBDA {
       float* own = sums + input * PANEL;
       if (block.begin > 0) tile.each([&](int row, int column, Vec& sum) { sum = load(own + row * PANEL + column); });
       prefetch(own + TILE_ROWS * PANEL, TILE_ROWS * PANEL);
-      tile.accumulate(x[block.begin] + input, 1, x.stride(), scratch.panel[0], block.size());
+      tile.accumulate(x.from_row(input), deltas, block.size());
       tile.each([&](int row, int column, Vec& sum) { store(own + row * PANEL + column, sum); });
     });
   }
 
   // Adam's roots and divisions start just before a tile's product, which hides them. They are those of this tile if
   // they come first, else those of the tile before.
-  void add_and_update(const Matrix& x, Range block, int panel, const float* sums) const {
+  void add_and_update(Left x, Range block, int panel, const float* sums) const {
+    const float* deltas = scratch.operands.panel(scratch.panel[0], block.size());
     const AdamStep step = adam;
     const Slots slots = weight_slots(panel);
     const int next = stride(panel);
@@ -120,7 +127,7 @@ struct Update {
       while (moved < limit) move_one();
       if (block.begin > 0)
         tile.each([&](int row, int column, Vec& sum) { sum = load(sums + first + row * PANEL + column); });
-      tile.accumulate(x[block.begin] + input, 1, x.stride(), scratch.panel[0], block.size());
+      tile.accumulate(x.from_row(input), deltas, block.size());
       tile.each([&](int row, int column, Vec& sum)
                     IWAE_LAMBDA { step.absorb(slots, first + row * PANEL + column, sum); });
     });
