@@ -13,7 +13,7 @@ backend: auto       # auto, fused, reference
 device: cpu         # cpu, cuda, mps, auto
 continue_with: []   # [iwae] or [vae]: change the objective after stage 8
 
-resample: null      # backward through this many draws from the k samples, or all; by default k, from k=20
+resample: null      # backward through this many draws from the k samples, or all
 groups: null        # miwae, piwae
 beta: null          # ciwae
 alpha: null         # renyi

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from iwae.kernels.common.build import FLAGS, INSTRUCTION_SETS, KERNELS, instruction_set
+from iwae.kernels.common.build import FLAGS, INSTRUCTION_SETS, KERNELS, bf16_flags, instruction_set
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("native")]
 NATIVE = INSTRUCTION_SETS[instruction_set()]
@@ -46,6 +46,13 @@ def test_sanitisers(tmp_path, expected, sanitiser):
 def test_sixteen_lanes_in_the_portable_form(tmp_path, expected):
     """The layout of AVX-512, on any processor."""
     assert bounds(build(tmp_path, "g++", "-DIWAE_LANES=16", "-O1", "-fsanitize=address")) == expected
+
+
+def test_bfloat16_agrees_with_its_emulation_and_stays_within_its_buffers(tmp_path, expected):
+    emulated = bounds(build(tmp_path, "g++", "-DIWAE_LANES=16", "-DIWAE_BF16", "-O1", "-fsanitize=address"))
+    native = bounds(build(tmp_path, "g++", *NATIVE, *bf16_flags(instruction_set()), "-O1"))
+    assert native == pytest.approx(emulated, rel=1e-3) and emulated == pytest.approx(expected.expected, rel=2e-2)
+    assert emulated != expected
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a compiler for x86")

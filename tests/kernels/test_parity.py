@@ -84,7 +84,7 @@ def test_gradients_over_random_shapes(instructions, seed):
     for parameter in model.parameters():  # random Glorot chains can be very badly scaled
         parameter.data *= 0.4
     assert_gradients_match(
-        model, data.train[:examples], k=k, objective=["iwae", "dreg", "vae"][seed % 3], recipe="paper"
+        model, data.train[:examples], k=k, objective=["iwae", "dreg", "vae"][seed % 3], recipe="paper", resample="all"
     )
 
 
@@ -117,7 +117,11 @@ def test_native_noise_equals_the_tested_stream_in_the_tails(instructions, digits
     torch.testing.assert_close(native, noise(0, [0])[..., 0], rtol=0, atol=3e-4)
 
 
-@pytest.mark.parametrize("options", [{"k": 1}, {"k": 30, "objective": "dreg"}, {"k": 30, "resample": 4}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"k": 1}, {"k": 30, "objective": "dreg", "resample": "all"}, {"k": 30}, {"k": 30, "precision": "bf16"}],
+    ids=str,
+)
 def test_same_bits_for_any_threads_and_call_length(instructions, digits, options):
     def train(threads, seconds):
         run = Run(iwae.mlp(digits, latent=[37, 5], hidden=[[70, 33], [20]]))
@@ -192,3 +196,18 @@ def test_bits_that_are_mostly_ones_are_read_by_their_zeros(instructions, mnist):
     model = small_mlp(data)
     assert model.likelihood.encoder_input(data.train.observed()).mean() < 0.2
     assert_gradients_match(model, data.train, k=3)
+
+
+@pytest.mark.parametrize(("layers", "k", "batch"), [(1, 1, 7), (2, 5, 21), (1, 50, 9), (1, 1, 301)])
+def test_bfloat16_gradients_are_rounded_and_no_more(instructions, mnist, layers, k, batch):
+    """Each factor is off by at most 2^-9, and those errors mostly cancel. A misplaced pair would give order 1."""
+    model, data = (
+        iwae.mlp(mnist, latent=[19, 5][:layers], hidden=[[45, 33], [7]][:layers]),
+        iwae.Data(mnist.train[:batch]),
+    )
+    options = {"k": k, "epochs": 1, "batch_size": batch, "objective": "vae", "backend": "fused"}
+    exact, rounded = (iwae.fit(copy.deepcopy(model), data, precision=name, **options) for name in ("float32", "bf16"))
+    assert rounded.history[0]["train_nll"] == pytest.approx(exact.history[0]["train_nll"], abs=0.3)
+    for name, expected in exact.optimizer_state.items():
+        if name.endswith("exp_avg"):
+            assert 1e-5 < (rounded.optimizer_state[name] - expected).norm() / expected.norm() < 2e-2, name

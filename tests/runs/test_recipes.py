@@ -1,8 +1,9 @@
 import pytest
+import torch
 
 import iwae
 from iwae.training.settings import Settings
-from tests.helpers import OBJECTIVES, resolve_settings, saved_bytes, small_mlp
+from tests.helpers import OBJECTIVES, resolve_settings, same_weights, saved_bytes, small_mlp
 from tests.training.test_loop import StopAt
 
 GROWING = [(1, 1e-3, 1), (1, 1e-3, 4), (1, 1e-3)]
@@ -43,3 +44,33 @@ def test_the_fast_recipe_gives_way_to_the_user():
 def test_a_stage_with_no_samples_is_refused(digits):
     with pytest.raises(iwae.IwaeError, match="k is 0"):
         iwae.fit(small_mlp(digits), digits, schedule=[(1, 1e-3, 0)])
+
+
+@pytest.mark.parametrize(
+    ("given", "resample"),
+    [
+        ({"k": 19}, None),
+        ({"k": 19, "resample": "all"}, None),
+        ({"k": 20}, 20),
+        ({"k": 50, "objective": "dreg"}, 50),
+        ({"k": 50, "objective": "ciwae"}, "all"),
+        ({"k": 50, "resample": "All"}, "all"),
+        ({"k": 50, "resample": "7"}, 7),
+    ],
+    ids=str,
+)
+def test_the_default_backward_pass(given, resample):
+    settings = resolve_settings("released", **given)
+    assert settings.resample == resample and settings.effective() == settings
+    assert settings.with_at_most(5).resample is None
+
+
+def test_all_is_the_exact_gradient_and_a_run_keeps_it(digits):
+    def trained(**options):
+        model = small_mlp(digits).double()
+        return iwae.fit(model, digits, k=20, epochs=1, optimizer="sgd", **options)
+
+    exact, plain = trained(resample="all"), trained(objective=lambda trace: -trace.log_weights.logsumexp(1))
+    torch.testing.assert_close(exact.model.state_dict(), plain.model.state_dict())
+    assert not same_weights(exact.model, trained().model)
+    assert iwae.fit(exact, digits, epochs=1).settings["resample"] == "all"

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
@@ -80,7 +81,7 @@ def test_a_score_does_not_depend_on_the_number_of_cells(fitted):
 
 
 def test_samples_are_valid_and_keep_the_ties(fitted, gappy):
-    rows = fitted.sample(500)
+    rows = fitted.sample(4000)
     assert rows.dtypes.astype(str).to_dict() == gappy.dtypes.astype(str).to_dict()
     assert (rows["items"] >= 0).all() and (rows["sent"] > rows["placed"]).all() and rows["note"].isna().all()
     assert (rows["by_sea"] == (rows["region"] == "west")).mean() > 0.95 and rows["price"].corr(rows["items"]) > 0.9
@@ -116,3 +117,19 @@ def test_a_few_new_rows_are_filled_as_well_as_among_many(fitted, whole):
     alone, among_many = fitted.transform(shown[:30]), fitted.transform(shown)[:30]
     errors = [(filled["price"] - whole["price"][:30]).std() for filled in (alone, among_many)]
     assert errors[0] < 1.3 * errors[1] < 10
+
+
+def test_redrawing_a_column_equals_a_whole_pass_of_the_encoder(fitted):
+    class Constant:
+        def random(self, shape, dtype):
+            return np.full(shape, 0.37, dtype)
+
+    model = fitted.run_.model
+    x = model.sample(50, seed=0, mean=False)
+    expected, order = x.clone(), np.random.default_rng(0).permutation(x.shape[1]).tolist()
+    with model.evaluating():
+        for column in order:
+            expected[:, column] = torch.nan
+            expected[:, column] = model.likelihood.draw(model.guess(expected), Constant())[:, 0, column]
+        model.redraw(x, order, Constant())
+    assert torch.isclose(x, expected, rtol=1e-3).all(1).float().mean() > 0.9  # a value may round to its neighbour

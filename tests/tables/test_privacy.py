@@ -84,7 +84,7 @@ def test_a_report(command, options):
 
 
 def test_a_rare_word_is_not_stored_but_can_be_filled_from_the_table():
-    frame = pd.DataFrame({"code": np.arange(80) // 4 * 10, "word": [f"w{chr(97 + n // 4)}w" for n in range(80)]})
+    frame = pd.DataFrame({"code": np.arange(80) // 4 * 10, "word": [f"seldom{chr(97 + n // 4)}" for n in range(80)]})
     frame.loc[:47, "word"] = "usual"
     model = iwae.TableModel().fit(frame)
     content = pickle.dumps(model)

@@ -14,12 +14,13 @@ from iwae.data.schema import Schema
 from iwae.data.splits import Split
 from iwae.models.likelihoods import Outputs, Standardised
 from iwae.models.warps import Warps
-from iwae.sheets.columns import CLASSES
+from iwae.sheets.columns import CLASSES, Column
 
 COMPONENTS = 3
 LOGISTIC_SPREAD = 1.8  # about its standard deviation
 UNSEEN = 1e-6  # the probability of a class that training never saw
 FREQUENCIES = (2, 4)
+INPUTS_OF_A_NUMBER = 2 + 2 * len(FREQUENCIES)  # its rank, its standard score, and waves of its rank
 MEAN_GRID, MEAN_REACH = 1024, 12.0
 
 
@@ -45,7 +46,7 @@ class Mixed(Standardised, name="mixed"):
             self.register_buffer(name, value, persistent=False)
         self.warps, self.levels = Warps(len(numbers)), counts.tolist()
         self.widths = [3 * COMPONENTS * len(numbers) + len(self.owners)]
-        self.inputs = (2 + 2 * len(FREQUENCIES)) * len(numbers) + len(self.owners) + len(columns)
+        self.inputs = INPUTS_OF_A_NUMBER * len(numbers) + len(self.owners) + len(columns)
 
     def adapt(self, train: Split) -> None:
         super().adapt(train)
@@ -54,6 +55,21 @@ class Mixed(Standardised, name="mixed"):
     def start(self, train: Split) -> Tensor:
         seen = sum(self.one_hot(part).sum(0) for part in train.values[:100_000].split(10_000))
         return torch.cat([torch.zeros(self.widths[0] - len(self.owners)), torch.log1p(torch.as_tensor(seen))])
+
+    def of_column(self, position: int, column: Column) -> tuple["Mixed", Tensor, Tensor]:
+        """Returns the likelihood of one column alone, and its places among the encoder's inputs and the outputs."""
+        part, count, is_number = Mixed(), len(self.numbers), self.numbers == position
+        part.size_for(Schema(features=1, table=(column,)))
+        part.to(self.shift.device, self.shift.dtype)
+        part.shift, part.scale = self.shift[position, None], self.scale[position, None]
+        part.warps.values, part.warps.logits = self.warps.values[is_number], self.warps.logits[is_number]
+        number, levels = is_number.nonzero()[:, 0], (self.classes[self.owners] == position).nonzero()[:, 0]
+
+        def places(per_number: int) -> list[Tensor]:
+            return [*(number + block * count for block in range(per_number)), levels + per_number * count]
+
+        missing = number.new_full([1], self.inputs - len(self.order) + position)
+        return part, torch.cat([*places(INPUTS_OF_A_NUMBER), missing]), torch.cat(places(3 * COMPONENTS))
 
     def deviations(self, x: Tensor) -> Tensor:
         return super().deviations(x).index_fill(1, self.classes, 0)
@@ -82,15 +98,16 @@ class Mixed(Standardised, name="mixed"):
         terms = F.logsigmoid(z + width / 2) + F.logsigmoid(width / 2 - z) + (-torch.expm1(-width)).log()
         codes = x[..., self.classes].long()
         places = (self._firsts + codes.clamp(min=0).minimum(self.counts - 1)).expand(*outputs[0].shape[:2], -1)
-        classes = self.class_log_probs(outputs).gather(2, places) + math.log1p(-UNSEEN)
+        logits, log_totals = self._class_logits(outputs)
+        classes = logits.gather(2, places) - log_totals + math.log1p(-UNSEEN)
         classes = classes.masked_fill(codes >= self.counts, math.log(UNSEEN))
-        return torch.cat([(log_shares + terms).logsumexp(2), classes], 2)[..., self.order]
+        cells = torch.cat([(log_shares + terms).logsumexp(2), classes], 2)
+        return cells.gather(2, self.order.expand_as(cells))  # whose gradient is quicker than that of indexing
 
     def class_log_probs(self, outputs: Outputs) -> Tensor:
         """Returns log-probabilities as [batch, k, the levels of all class columns]."""
-        logits = outputs[0][..., self.widths[0] - len(self.owners) :].clamp(-30, 30)
-        totals = logits.new_zeros(*logits.shape[:2], len(self.levels)).index_add(2, self.owners, logits.exp())
-        return logits - totals.log()[..., self.owners]
+        logits, log_totals = self._class_logits(outputs)
+        return logits - log_totals[..., self.owners]
 
     def number_means(self, outputs: Outputs, points: int = 16) -> Tensor:
         """Estimates the means from so many quantiles of each component. Each sample takes others, for a finer grid."""
@@ -134,6 +151,12 @@ class Mixed(Standardised, name="mixed"):
             else []
         )
         return torch.cat([numbers, *best], 2)[..., self.order]
+
+    def _class_logits(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        """Returns each level's logit, and the log of each class column's sum of exponentials."""
+        logits = outputs[0][..., self.widths[0] - len(self.owners) :].clamp(-30, 30)
+        totals = logits.new_zeros(*logits.shape[:2], len(self.levels))
+        return logits, totals.scatter_add(2, self.owners.expand_as(logits), logits.exp()).log()
 
     def _mixtures(self, outputs: Outputs) -> tuple[Tensor, Tensor, Tensor]:
         """Each is [batch, k, components, numeric columns]. Outputs of zero give about the column's own distribution."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from iwae.base import streams
+from iwae.base.devices import fastest_products
 from iwae.base.errors import IwaeError, NotPrunable
 from iwae.base.validation import check_count
 from iwae.data.batches import Batch, moved, ordered_batches
@@ -230,7 +231,7 @@ class Model(nn.Module):
         modes = [(module, module.training) for module in self.modules()]
         self.eval()
         try:
-            with torch.set_grad_enabled(gradients):
+            with torch.set_grad_enabled(gradients), fastest_products(self.like.device):
                 yield
         finally:
             for module, training in modes:

@@ -55,7 +55,9 @@ class ResidualMLP(nn.Module):
         return self.outputs(self.features(h))
 
     def features(self, h: Tensor) -> Tensor:
-        h = self.first(h)
+        return self.through_blocks(self.first(h))
+
+    def through_blocks(self, h: Tensor) -> Tensor:
         for block in self.blocks:
             h = h + block(h)
         return h

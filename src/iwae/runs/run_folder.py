@@ -139,8 +139,8 @@ class KeepInFolder(Resume):
     def _check_same_run(self, run: Run) -> None:
         stored = read_tensors(self.path, "checkpoint")[0]
         was = stored["settings"]
-        if stored["format"] < 3 and was.get("resample") is None and run.settings["resample"] == run.settings["k"]:
-            was["resample"] = run.settings["k"]  # the default has changed, to a gradient with the same mean
+        if stored["format"] < 3 and was.get("resample") is None and run.settings["resample"] in ("all", was["k"]):
+            was["resample"] = run.settings["resample"]  # it had no default then; both give the same mean gradient
         changes = [f"{name} was {label(was.get(name))}" for name, now in run.settings.items() if was.get(name) != now]
         design = run.model.architecture
         if stored["architecture"] != (

@@ -4,16 +4,25 @@ A softmax weighs them. Its few parameters are fitted on cells that training neve
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from iwae.tables.space import Space
 
 NEIGHBOURS = 32
 STEPS, RATE = 50, 0.15
 SHARED_PENALTY, COLUMN_PENALTY = 0.5, 1.5
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
 Weights = dict[str, Tensor]
 
 
@@ -77,19 +86,26 @@ def fit_weights(space: Space, evidence: Evidence, truth: Tensor, donors: int) ->
     usual = (space.by_column((evidence.experts.mean(1) - truth).square()) * hidden).sum(0) / hidden.sum(0).clamp(min=1)
     importance = hidden / (usual.sqrt() + 0.02)
     start = first_weights(evidence, donors)
+    penalties = {name: COLUMN_PENALTY if name.startswith("column") else SHARED_PENALTY for name in start}
     weights = {name: value.clone().requires_grad_() for name, value in start.items()}
-    optimizer = torch.optim.Adam(weights.values(), RATE)
-    with torch.enable_grad():
-        for step in range(STEPS):
-            optimizer.param_groups[0]["lr"] = RATE * min(1, 3 * (1 - step / STEPS))
-            optimizer.zero_grad()
+    m, v = ([torch.zeros_like(value) for value in start.values()] for _ in range(2))
+    counts = [torch.zeros(()) for _ in start]
+    for step in range(STEPS):
+        with torch.enable_grad():
             loss = (space.by_column((blended(weights, space, evidence) - truth).square()) * importance).sum()
-            for name, value in weights.items():
-                loss += (COLUMN_PENALTY if name.startswith("column") else SHARED_PENALTY) * (
-                    value - start[name]
-                ).square().sum()
-            loss.backward()
-            optimizer.step()
+            loss += sum(penalties[name] * (value - start[name]).square().sum() for name, value in weights.items())
+            gradients = torch.autograd.grad(loss, list(weights.values()))
+        with torch.no_grad():  # the function, because an `Optimizer` first spends a second importing the compiler
+            adam(
+                list(weights.values()),
+                list(gradients),
+                m,
+                v,
+                [],
+                counts,
+                lr=RATE * min(1, 3 * (1 - step / STEPS)),
+                **ADAM,
+            )
     return {name: value.detach() for name, value in weights.items()}
 
 

@@ -19,7 +19,7 @@ from iwae.tables.space import Space
 MOST_DONORS, MOST_PROBES, PROBE_CELLS = 10_000, 2000, 30_000
 LARGE_TABLE = 2_000_000  # cells, from which fewer samples are taken
 VALUES_FOR_AN_INTERVAL = 100
-TYPICAL_ROWS, MOST_REFINED_COLUMNS = 5000, 16
+TYPICAL_ROWS = 5000
 
 
 class Filler:
@@ -83,8 +83,6 @@ class Filler:
         """Rows that the model draws, which stand in for its training rows. A model of format 2 has those themselves."""
         if "rows" in self.state:
             return self.state["rows"]
-        if len(self.columns) > MOST_REFINED_COLUMNS:  # drawing each cell again takes time by the square of the width
-            return self.model.sample(TYPICAL_ROWS, seed=0, mean=False).cpu()
         with silenced():
             return sampling.new_rows(self.model, TYPICAL_ROWS, seed=0)
 

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from iwae.base import streams
+from iwae.base.progress import Progress
 from iwae.models.guessing import GuessingChain
+from iwae.models.mixed import Mixed
 from iwae.models.model import Model
 from iwae.sheets.columns import Column
 from iwae.tables import inference
 from iwae.tables.space import Space
 
-SAMPLES = 32
+SAMPLES, ROWS_AT_ONCE = 32, 2500
 
 
 def new_rows(model: Model, count: int, seed: int, given: Tensor | None = None) -> Tensor:
@@ -24,17 +26,20 @@ def new_rows(model: Model, count: int, seed: int, given: Tensor | None = None) -
 
     def draw(part: Tensor) -> Tensor:
         if given is None:
-            x = model.sample(len(part), seed=int(rng.integers(2**62)), mean=False).cpu()
-        else:
-            x = part.where(~part.isnan(), inference.draws(model, part, 1, SAMPLES, rng)[:, 0])
-        # Drawing each cell again, given the others, restores the exact ties that a latent code blurs.
-        sweeps = (1 if given is None else 2) * isinstance(model, GuessingChain)
-        for column in (column for _ in range(sweeps) for column in rng.permutation(free)):
-            x[:, column] = torch.nan
-            x[:, column] = model.likelihood.draw(inference.guess(model, x) or (), rng)[:, 0, column].cpu()
-        return x
+            return model.sample(len(part), seed=int(rng.integers(2**62)), mean=False).cpu()
+        return part.where(~part.isnan(), inference.draws(model, part, 1, SAMPLES, rng)[:, 0])
 
-    return inference.in_chunks(draw, rows.expand(count, -1), 4 if given is None else SAMPLES, "Sampling")
+    parts = []
+    with Progress("Sampling", count, "rows") as progress, model.evaluating():
+        for part in rows.expand(count, -1).split(ROWS_AT_ONCE):
+            x = inference.in_chunks(draw, part, 1 if given is None else SAMPLES).to(model.like)
+            # Drawing each cell again, given the others, restores the exact ties that a latent code blurs.
+            if isinstance(model, GuessingChain) and isinstance(model.likelihood, Mixed):
+                for _ in range(1 if given is None else 2):
+                    model.redraw(x, rng.permutation(free).tolist(), rng)
+            parts.append(x.cpu())
+            progress.advance(len(x))
+    return torch.cat(parts)
 
 
 def without_rare_words(model: Model, columns: Sequence[Column], x: Tensor, seed: int) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from iwae.base import streams
+from iwae.base.devices import fastest_products
 from iwae.base.errors import DivergedError
 from iwae.kernels.train.binding import EpochKeys, Trainer
 from iwae.kernels.train.pacing import Pacer
@@ -87,7 +88,7 @@ class FusedSoap(Fused):
     def advance(self, hyperparameters: Sequence[dict[str, Any]], steps: int, seconds: float) -> bool:
         run, size, deadline = self.run, self.settings.batch_size, time.monotonic() + seconds
         remaining, keys = self.upcoming(steps)
-        with one_thread_each() as spread:
+        with one_thread_each() as spread, fastest_products(run.model.like.device):
             for first in range(0, len(remaining), size):
                 batch = remaining[first : first + size]
                 if not math.isfinite(bound := self._differentiate(batch, keys, spread)):

@@ -6,13 +6,14 @@ It takes the step of `step.py` for one run or a pack, in one process or several,
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from iwae.base import streams
+from iwae.base.devices import fastest_products
 from iwae.base.errors import DivergedError
 from iwae.data.batches import Batch
 from iwae.models.model import Model
@@ -25,6 +26,7 @@ from iwae.training.settings import Settings
 from iwae.training.step import Inputs, Step
 
 FEWEST_STEPS_TO_CAPTURE = 64  # in an epoch, since each epoch is captured anew
+FEWEST_ROWS_FOR_ONEDNN = 100  # below that its cost for each call outweighs its speed
 
 
 class ReferenceBackend:
@@ -52,6 +54,11 @@ class ReferenceBackend:
         self.unread: list[tuple[Tensor, Sequence[Batch], int]] = []  # the latest steps' bounds, batches and sizes
 
     def advance(self, hyperparameters: Sequence[dict[str, Any]], steps: int, seconds: float) -> bool:
+        has_large_products = self.settings.batch_size * self.settings.k >= FEWEST_ROWS_FOR_ONEDNN
+        with fastest_products(self.run.model.like.device) if has_large_products else nullcontext():
+            return self._advance(hyperparameters, steps, seconds)
+
+    def _advance(self, hyperparameters: Sequence[dict[str, Any]], steps: int, seconds: float) -> bool:
         run, deadline, self.hyperparameters = self.run, time.monotonic() + seconds, hyperparameters
         if self.batches is None:
             pairs = zip(self.feeds, self.each_settings, strict=True)

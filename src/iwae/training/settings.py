@@ -62,7 +62,10 @@ class Settings(Checked):
     alpha: NonNegative | None = None
     """For renyi: the order of the divergence."""
     resample: SkipValidation[int | Literal["all"] | None] = None
-    """Backpropagate through this many draws from the k samples, by their weights, or `all`. By default k, from k=20."""
+    """Backpropagate through this many draws from the k samples, by their weights, or through `all` of them.
+
+    From k=20 up, the default for iwae, dreg and stl is k.
+    """
     kl_weight: SkipValidation[float | str | list[Any] | Function | None] = None
     """Scales the KL term: a number, [step,weight] points such as [[0,0.1],[5000,1]], or MODULE:FUNCTION of the step."""
     free_bits: NonNegative | None = None
@@ -166,8 +169,9 @@ class Settings(Checked):
         no_effect = {"kl_weight": 1, "precision": "float32"}
         no_effect |= dict.fromkeys(("free_bits", "hide_cells", "warmup_steps", "average"), 0)
         changes |= {name: None for name, value in no_effect.items() if getattr(self, name) == value}
-        if self.built_in_objective and self.resample in (None, "all"):
-            changes["resample"] = (self.resample or self.k) if self.k >= RESAMPLE_FROM else None
+        if self.formula is not None and self.resample in (None, "all"):
+            many = self.k if self.formula.resampled and self.resample is None else "all"
+            changes["resample"] = many if self.k >= RESAMPLE_FROM else None
         if self.k == 1 and self.built_in_objective:
             objective = "dreg" if self.path_only else "iwae"
             changes |= {"objective": objective, "groups": None, "beta": None, "alpha": None, "resample": None}

@@ -68,9 +68,8 @@ class Trainer:
             min(settings["batch_size"], len(split)),
             settings["optimizer"] == "released_adam",
         )
-        k, groups, resample = settings["k"], settings["groups"] or 1, settings["resample"] or 0
-        if resample == "all" or (resample == k and settings["objective"] == "vae"):  # which draws each sample once
-            resample = 0
+        k, groups = settings["k"], settings["groups"] or 1
+        resample = 0 if settings["resample"] in (None, "all") else settings["resample"]
         if not 0 < self.batch_size * k <= MAX_ROWS or k % groups or not 0 <= resample <= k:
             raise IwaeError(f"The fused back end takes up to {MAX_ROWS:,} samples in a batch. Lower k or batch_size.")
         objective = Objective(

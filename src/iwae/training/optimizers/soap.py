@@ -4,7 +4,7 @@ There the coordinates are nearly uncorrelated, so Adam's scaling undoes much mor
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -41,33 +41,77 @@ class Layer:
             state[f"{SIDES[side]}_basis"] = torch.eye(size).to(like)
         return {f"{self.name}/{slot}": value for slot, value in state.items()}
 
-    def step(
-        self, state: Mapping[str, Tensor], t: int, group: Mapping[str, Any], rotating_in: torch.dtype | None
-    ) -> None:
+
+class Stack:
+    """Layers of one shape, which step together in batched products: on a CPU, small operations are mostly overhead.
+
+    Each layer's entries in `state` become views of the stack's tensors, whose first axis runs over the layers.
+    """
+
+    def __init__(self, layers: list[Layer], state: dict[str, Tensor], rotating_in: torch.dtype | None) -> None:
+        self.rate_factor, self.tensors = layers[0].rate_factor, [own for layer in layers for own in layer.tensors]
+
+        def stacked(slot: str) -> Tensor:
+            keys = [f"{layer.name}/{slot}" for layer in layers]
+            whole = torch.stack([state[key] for key in keys])
+            state.update(zip(keys, whole, strict=True))
+            return whole
+
+        self.m, self.v = stacked("exp_avg"), stacked("exp_avg_sq")
+        self.covariances = {side: stacked(f"{SIDES[side]}_covariance") for side in layers[0].rotated}
+        self.bases = {side: stacked(f"{SIDES[side]}_basis") for side in layers[0].rotated}
+        self.dtype = rotating_in if rotating_in and self.bases else self.m.dtype
+        self.rotations = {side: basis.to(self.dtype) for side, basis in self.bases.items()}
+        self.work = torch.empty_like(self.m)  # holds the gradient, and then the direction of the step
+        self.parts = [  # the place of each tensor in it
+            part.view(tensor.shape)
+            for layer, matrix in zip(layers, self.work, strict=True)
+            for tensor, part in zip(layer.tensors, matrix.split(layer.widths, 1), strict=True)
+        ]
+
+    @torch.no_grad()
+    def step(self, t: int, group: Mapping[str, Any]) -> None:
         """Takes step `t`, counted from 1. The moments are kept in the rotated coordinates."""
-        m, v, (b1, b2) = state[f"{self.name}/exp_avg"], state[f"{self.name}/exp_avg_sq"], group["betas"]
-        g = self._joined(tensor.grad for tensor in self.tensors)
+        g, (b1, b2) = self.work, group["betas"]
+        gradients: list[Any] = [tensor.grad for tensor in self.tensors]
+        torch._foreach_copy_(self.parts, gradients)
         if group["weight_decay"]:
-            g.add_(self._joined(tensor.detach() for tensor in self.tensors), alpha=group["weight_decay"])
-        bases = {side: state[f"{self.name}/{SIDES[side]}_basis"] for side in self.rotated}
-        for side, basis in bases.items():
-            _follow_gradient(g, side, state[f"{self.name}/{SIDES[side]}_covariance"], basis, m, v, t)
+            torch._foreach_add_(self.parts, self.tensors, alpha=group["weight_decay"])
+        for side in self.bases:
+            self._follow_gradient(side, t)
 
-        for side, basis in bases.items():
-            g = _along(side, basis.T, g, rotating_in)
-        m.lerp_(g, 1 - b1)
-        v.mul_(b2).addcmul_(g, g, value=1 - b2)
+        self._rotate(into_basis=True)
+        self.m.lerp_(g, 1 - b1)
+        self.v.lerp_(g.square_(), 1 - b2)
         root = math.sqrt(1 - b2**t)
-        direction = torch.div(m, torch.sqrt(v, out=g).add_(group["eps"] * root), out=g)
-        for side, basis in bases.items():
-            direction = _along(side, basis, direction, rotating_in)
+        torch.div(self.m, torch.sqrt(self.v, out=g).add_(group["eps"] * root), out=g)
+        self._rotate(into_basis=False)
+        torch._foreach_add_(self.tensors, self.parts, alpha=-group["lr"] * self.rate_factor * root / (1 - b1**t))
 
-        rate = group["lr"] * self.rate_factor * root / (1 - b1**t)
-        for tensor, part in zip(self.tensors, direction.split(self.widths, 1), strict=True):
-            tensor.detach().sub_(part.reshape(tensor.shape), alpha=rate)
+    def _rotate(self, into_basis: bool) -> None:
+        matrix = self.work.to(self.dtype)
+        for side, basis in self.rotations.items():
+            matrix = _along(side, basis.mT if into_basis else basis, matrix)
+        self.work.copy_(matrix)
 
-    def _joined(self, tensors: Iterable[Any]) -> Tensor:
-        return torch.cat([tensor.reshape(self.rows, -1) for tensor in tensors], 1)
+    def _follow_gradient(self, side: int, t: int) -> None:
+        """Updates one side's covariance and basis when they are due, which is more often in the first steps."""
+        early, covariance, basis = t < BASIS_EVERY, self.covariances[side], self.bases[side]
+        if early or t % COVARIANCE_EVERY == 0:
+            vectors = self.work if side == 0 else self.work.mT
+            covariance.lerp_(vectors @ vectors.mT, 1 - COVARIANCE_DECAY)
+        if (early and t.bit_count() == 1) or t % BASIS_EVERY == 0:
+            if not covariance.isfinite().all():
+                raise DivergedError(t)
+            scaled = covariance / (covariance.diagonal(0, 1, 2).mean(1)[:, None, None] + 1e-30)
+            scaled.diagonal(0, 1, 2).add_(1e-6)  # eigh can fail on many exact zeros
+            new = torch.linalg.eigh(scaled.cpu()).eigenvectors.to(scaled)  # Apple's GPUs have no eigh
+            change = new.mT @ basis
+            self.rotations[side] = basis.copy_(new).to(self.dtype)
+            self.m.copy_(_along(side, change, self.m))
+            self.v.copy_(_along(side, change.square(), self.v))  # exact for uncorrelated coordinates
+            for moment in (self.m, self.v):  # else they decay to denormals, which are slow
+                moment.masked_fill_(moment.abs() < 1e-30, 0)
 
 
 def layers_of(parameters: Mapping[str, Tensor]) -> list[Layer]:
@@ -83,38 +127,20 @@ class Soap:
     """Updates `state` in place. It holds each layer's `fresh_state`."""
 
     def __init__(
-        self, parameters: Mapping[str, Tensor], state: Mapping[str, Tensor], finished_steps: int, bf16: bool = False
+        self, parameters: Mapping[str, Tensor], state: dict[str, Tensor], finished_steps: int, bf16: bool = False
     ) -> None:
-        self.layers = sorted(layers_of(parameters), key=lambda layer: -math.prod(layer.shape))  # to balance threads
-        self.state, self.t, self.rotating_in = state, finished_steps, torch.bfloat16 if bf16 else None
+        alike: dict[Any, list[Layer]] = {}
+        for layer in layers_of(parameters):
+            alike.setdefault((layer.shape, *layer.rotated, layer.rate_factor), []).append(layer)
+        self.stacks = [Stack(layers, state, torch.bfloat16 if bf16 else None) for layers in alike.values()]
+        self.stacks.sort(key=lambda stack: -stack.work.numel())  # to balance threads
+        self.t = finished_steps
         self.param_groups: list[dict[str, Any]] = [{}]
 
     def step(self, spread: Spread = map) -> None:
         self.t += 1
-        list(spread(lambda layer: layer.step(self.state, self.t, self.param_groups[0], self.rotating_in), self.layers))
+        list(spread(lambda stack: stack.step(self.t, self.param_groups[0]), self.stacks))
 
 
-def _follow_gradient(g: Tensor, side: int, covariance: Tensor, basis: Tensor, m: Tensor, v: Tensor, t: int) -> None:
-    """Updates one side's covariance and basis when they are due, which is more often in the first steps."""
-    early = t < BASIS_EVERY
-    if early or t % COVARIANCE_EVERY == 0:
-        vectors = g if side == 0 else g.T
-        covariance.addmm_(vectors, vectors.T, beta=COVARIANCE_DECAY, alpha=1 - COVARIANCE_DECAY)
-    if (early and t.bit_count() == 1) or t % BASIS_EVERY == 0:
-        if not covariance.isfinite().all():
-            raise DivergedError(t)
-        scaled = covariance / (covariance.diagonal().mean() + 1e-30)
-        scaled.diagonal().add_(1e-6)  # eigh can fail on many exact zeros
-        new = torch.linalg.eigh(scaled.cpu()).eigenvectors.to(scaled)  # Apple's GPUs have no eigh
-        change = new.T @ basis
-        basis.copy_(new)
-        m.copy_(_along(side, change, m))
-        v.copy_(_along(side, change.square(), v))  # exact for uncorrelated coordinates
-        for moment in (m, v):  # else they decay to denormals, which are slow
-            moment.masked_fill_(moment.abs() < 1e-30, 0)
-
-
-def _along(side: int, transform: Tensor, matrix: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    if dtype is not None:
-        return _along(side, transform.to(dtype), matrix.to(dtype)).to(matrix.dtype)
-    return transform @ matrix if side == 0 else matrix @ transform.T
+def _along(side: int, transform: Tensor, matrices: Tensor) -> Tensor:
+    return transform @ matrices if side == 0 else matrices @ transform.mT

@@ -69,14 +69,12 @@ class Stepper:
                 moment.masked_fill_(moment.abs() < 1e-30, 0)
 
     def _clip(self) -> None:
-        norm = torch.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
         limit = torch.full_like(norm, self.settings.clip_norm or torch.inf)
         if self.settings.clip_spikes:
             usual: Tensor = self.run.optimizer_state[USUAL_NORM]
             usual.copy_(torch.where(usual > 0, usual, norm))
             limit = limit.minimum(self.settings.clip_spikes * usual)
             usual.lerp_(norm.minimum(limit), USUAL_NORM_RATE)
-        scale = (limit / (norm + 1e-6)).clamp(max=1)
-        for parameter in self.parameters:
-            if parameter.grad is not None:
-                parameter.grad.mul_(scale)
+        torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))
