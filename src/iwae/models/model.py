@@ -18,11 +18,13 @@ from iwae.data.dataset import Data
 from iwae.data.inputs import model_input
 from iwae.data.seen_rows import SeenRows
 from iwae.data.splits import Split
-from iwae.models.chunking import Chunker
+from iwae.models.chunking import LEAST_WIDTH, Chunker
 from iwae.models.densities import full_precision
 from iwae.models.likelihood_registry import make_likelihood
 from iwae.models.likelihoods import Outputs
 from iwae.models.trace import Choice, Noise, Pick, Trace, at_mean, drawn, rng_noise
+
+SAMPLED_AT_ONCE = 2**21  # values, so that the networks' memory does not grow with the count
 
 
 class Model(nn.Module):
@@ -161,10 +163,19 @@ class Model(nn.Module):
             raise IwaeError(f"count is {count}, but condition has {rows} rows. Leave count out, or pass one row.")
         context = None if context is None else context.expand(count, *context.shape[1:])
         rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else streams.stream(seed, "samples"))
+        size, examples = max(1, SAMPLED_AT_ONCE // max(self.schema.features or 0, LEAST_WIDTH)), None
         with self.evaluating():
-            choice = drawn(rng_noise(rng, count), self.units, self.like)
-            outputs = self.generate(count, choice, context).outputs
-            return (self.likelihood.mean(outputs) if mean else self.likelihood.draw(outputs, rng)).squeeze(1)
+            for first in range(0, count, size):
+                rows = min(size, count - first)
+                choice = drawn(rng_noise(rng, rows), self.units, self.like)
+                outputs = self.generate(
+                    rows, choice, None if context is None else context[first : first + rows]
+                ).outputs
+                part = (self.likelihood.mean(outputs) if mean else self.likelihood.draw(outputs, rng)).squeeze(1)
+                examples = part.new_empty(count, *part.shape[1:]) if examples is None else examples
+                examples[first : first + rows] = part
+        assert examples is not None
+        return examples
 
     def encode(self, x: Any, *, layer: int = 1, seed: int = 0) -> Tensor:
         """Returns each example's code, as [examples, units]: the posterior mean, with other layers at their means.

@@ -111,14 +111,15 @@ class Jobs:
             self.model.likelihood.check(table.x, [column.name for column in table.columns])
         return table
 
-    def filled(self, table: Table) -> Patch:
-        return table.patch(table.completed(self._best(table)), self.filler.space)
+    def filled(self, table: Table, best: Tensor | None = None) -> Patch:
+        """Returns the gaps' best values as text. Pass `best` if you have it already."""
+        return table.patch(table.completed(self.best(table) if best is None else best), self.filler.space)
 
-    def intervals(self, table: Table, level: float) -> tuple[Patch, Patch]:
+    def intervals(self, table: Table, level: float, best: Tensor | None = None) -> tuple[Patch, Patch]:
         """The low and the high ends, which hold the filled value between them. A class has only that value."""
         if not isinstance(level, float | np.floating) or not 0 < level < 1:
             raise IwaeError(f"level is {level!r}: it should lie between 0 and 1, such as 0.9.")
-        best, (low, high) = self._best(table), self.filler.intervals(table.x, level)
+        best, (low, high) = self.best(table) if best is None else best, self.filler.intervals(table.x, level)
         three = [
             table.completed(x.where(~x.isnan(), best)) for x in (best, low - self._bins / 2, high + self._bins / 2)
         ]
@@ -183,7 +184,8 @@ class Jobs:
             "training_rows_compared": compared
         }
 
-    def _best(self, table: Table) -> Tensor:
+    def best(self, table: Table) -> Tensor:
+        """Returns the table's values, with the best single one in each gap."""
         rare = table.rare_words(self.filler.space)
         accuracies = {
             i: rare[cells.position].accuracy() for i, cells in enumerate(table.cells) if cells.position in rare

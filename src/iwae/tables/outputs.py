@@ -41,11 +41,12 @@ def write_filled(
         write_back(target, sheet, patch := with_guards(fills, sheet.grid, target), table.labels)
         return patch
 
-    written = write(path, filled := jobs.filled(table))
+    best = jobs.best(table)
+    written = write(path, filled := jobs.filled(table, best))
     if changes is not None:
         _changes(sheet, written).write(changes, labels=range(4), has_times=False)
     if level is not None:
-        for name, ends in zip(("low", "high"), jobs.intervals(table, level), strict=True):
+        for name, ends in zip(("low", "high"), jobs.intervals(table, level, best), strict=True):
             write(beside(path, name), ends)
     for number, drawn in enumerate(jobs.draws(table, draws, seed) if draws else (), start=1):
         write(beside(path, str(number)), drawn)
