@@ -1,10 +1,5 @@
 """Choosing where PyTorch computes."""
 
-import functools
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
-
 import torch
 
 from iwae.base.errors import IwaeError
@@ -61,36 +56,3 @@ def has_fast_bf16(name: str) -> bool:
 
 def cpu_has(feature: str) -> bool:
     return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get(feature))
-
-
-@contextmanager
-def fastest_products(device: torch.device) -> Iterator[None]:
-    """Sends float32 matrix products through oneDNN on processors where that is both faster and as exact.
-
-    On AMD's, PyTorch's usual library leaves AVX-512 unused. The only switch for oneDNN is the permission to round to
-    bfloat16, which it takes up only with AMX.
-    """
-    applies = device.type == "cpu" and cpu_has("avx512_bf16") and not cpu_has("amx_bf16")
-    backends: Any = torch.backends
-    is_left_to_us = applies and {backends.mkldnn.matmul.fp32_precision, backends.cuda.matmul.fp32_precision} <= {
-        "none",
-        "ieee",
-    }
-    with _rounding_allowed() if is_left_to_us and _stays_float32() else nullcontext():
-        yield
-
-
-@contextmanager
-def _rounding_allowed() -> Iterator[None]:
-    torch.set_float32_matmul_precision("medium")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision("highest")
-
-
-@functools.cache
-def _stays_float32() -> bool:
-    values = torch.full((256, 256), 1 + 2**-12, dtype=torch.float32, device="cpu")  # which bfloat16 rounds to 1
-    with _rounding_allowed():
-        return bool((values @ values).min() > 256.1)

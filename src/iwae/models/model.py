@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from iwae.base import streams
-from iwae.base.devices import fastest_products
+from iwae.base.cpu_tuning import fastest_products, keep_freed_memory
 from iwae.base.errors import IwaeError, NotPrunable
 from iwae.base.validation import check_count
 from iwae.data.batches import Batch, moved, ordered_batches
@@ -38,6 +38,7 @@ class Model(nn.Module):
         super().__init__()
         if not isinstance(data, Data):
             raise IwaeError(f"data is a {type(data).__name__}. Pass the result of iwae.load_dataset, or an iwae.Data.")
+        keep_freed_memory()
         self.schema, self.likelihood = data.schema, make_likelihood(data)
         self.context, self.recurrent = None, False
         self.architecture: dict[str, Any] = {"kind": "custom"}

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from iwae.base import streams
-from iwae.base.devices import fastest_products
+from iwae.base.cpu_tuning import fastest_products
 from iwae.base.errors import DivergedError
 from iwae.kernels.train.binding import EpochKeys, Trainer
 from iwae.kernels.train.pacing import Pacer

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from iwae.base import streams
-from iwae.base.devices import fastest_products
+from iwae.base.cpu_tuning import fastest_products
 from iwae.base.errors import DivergedError
 from iwae.data.batches import Batch
 from iwae.models.model import Model
