@@ -34,6 +34,8 @@ def objectives(data):
 def share_the_machine(barrier, results):
     training = Training(iwae.load_dataset("mnist"), k=1)
     barrier.wait()
+    for _ in range(3):  # until a timing has enough steps to outweigh the start and the end of a run
+        training(2.0)
     results.put(training(2.0))
     training(2.0)  # keeps the load up until the other has finished
 

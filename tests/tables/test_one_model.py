@@ -77,6 +77,20 @@ def test_the_estimator_fills_the_named_columns_and_keeps_an_arrow_table():
     assert filled.drop_columns("rooms") == table.drop_columns("rooms") and filled["rent"].null_count == 1
 
 
+def test_a_polars_frame_comes_back_with_its_types():
+    import polars as pl
+
+    words = [None if row % 7 == 3 else "abc"[row % 3] for row in range(60)]
+    kinds = {"text": pl.String, "category": pl.Categorical, "ordered": pl.Enum(["c", "b", "a"])}
+    frame = pl.DataFrame({name: pl.Series(words, dtype=kind) for name, kind in kinds.items()})
+    frame = frame.with_columns(size=pl.Series([None if row == 5 else row % 13 for row in range(60)]))
+    model = iwae.TableModel(epochs=3).fit(frame)
+    filled, whole = model.transform(frame), frame.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
+    assert filled.schema == frame.schema and sum(filled.null_count().row(0)) == 0
+    assert filled.filter(whole).equals(frame.filter(whole))
+    assert len(model.sample(5)) == 5 and len(model.explain(frame)) == len(model.intervals(frame)[0]) == 60
+
+
 def test_a_file_that_changes_during_training_does_not_reach_the_output(command, monkeypatch):
     command("impute", source := Path(shutil.copy(NUMERIC, ".")), "--out", "quiet.csv")
     train_on = jobs.train_on

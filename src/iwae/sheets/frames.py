@@ -19,6 +19,7 @@ from iwae.sheets.grid import TEXT, Fill, Grid, Patch, RawCells, spread_out
 from iwae.sheets.objects import as_objects, raw_cells, text_of, usual_type
 
 PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "M": pd.Timestamp, "m": pd.Timedelta}  # by dtype.kind
+PLAIN_TYPES = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class FrameGrid(Grid):
@@ -60,7 +61,8 @@ class FrameGrid(Grid):
 class ArrowGrid(FrameGrid):
     def __init__(self, table: pa.Table, origin: str) -> None:
         self.table = table
-        frame = table.replace_schema_metadata().to_pandas(types_mapper=_pandas_type)
+        columns = [_without_views(column) for column in table.columns]
+        frame = pa.Table.from_arrays(columns, table.column_names).to_pandas(types_mapper=_pandas_type)
         super().__init__(frame, origin)
         index = (table.schema.pandas_metadata or {}).get("index_columns", ())
         self.index_columns = [position for position, name in enumerate(table.column_names) if name in index]
@@ -72,8 +74,11 @@ class ArrowGrid(FrameGrid):
         table = self.table
         for position, fill in patch.items():
             field, cells = table.field(position), pa.array(self._filled(position, fill))
-            if self.frame.dtypes.iloc[position].kind == "O" and not pa.types.is_null(field.type):
-                cells = cells.cast(field.type)  # such as a dictionary's type of index
+            if pa.types.is_dictionary(field.type) and pa.types.is_dictionary(cells.type):
+                parts = cells.indices.cast(field.type.index_type), cells.dictionary.cast(field.type.value_type)
+                cells = pa.DictionaryArray.from_arrays(*parts, ordered=field.type.ordered)
+            elif self.frame.dtypes.iloc[position].kind in "OU" and not pa.types.is_null(field.type):
+                cells = cells.cast(field.type)
             table = table.set_column(position, field.with_type(cells.type), cells)
         return table
 
@@ -121,6 +126,14 @@ def as_series(cells: Sequence[Any], dtype: Any) -> pd.Series:
         return pd.Series(cells, dtype=dtype)
     except (ValueError, TypeError, OverflowError):  # as for words in a column that is all NaN
         return pd.Series(cells, dtype=object)
+
+
+def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Casts Arrow's views of text and bytes, which Polars uses and pandas cannot read, to the plain types."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and kind.value_type in PLAIN_TYPES:
+        return column.cast(pa.dictionary(pa.int32(), PLAIN_TYPES[kind.value_type], kind.ordered))
+    return column.cast(PLAIN_TYPES[kind]) if kind in PLAIN_TYPES else column
 
 
 def _pandas_type(kind: pa.DataType) -> pd.ArrowDtype | None:
