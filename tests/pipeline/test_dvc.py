@@ -107,7 +107,8 @@ def test_diagnostics_and_a_change_of_objective_leave_the_eight_stages(project):
     assert "and not run" not in (project.path / "metrics/report.html").read_text()
     assert len(pd.read_csv(project.path / "metrics/exports/codes.csv")) == 600
     assert project.metrics("continue_iwae/test")["epochs"] == project.metrics("continue_iwae/pruned")["epochs"] == 9
-    assert "VAE (k = 1), then IWAE (k = 50)" in (project.path / "metrics/continue_iwae/report.html").read_text()
+    report = (project.path / "metrics/continue_iwae/report.html").read_text()
+    assert "VAE (k = 1), then IWAE (k = 50, backward through 50 resampled)" in report
 
 
 def test_the_paper_tutorial(project):
