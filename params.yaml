@@ -88,6 +88,8 @@ table:              # when data.path is a table
   draws: 0          # filled tables for multiple imputation
   samples: 1000     # new rows
   given: null       # cells that they all have, such as {sex: female}
+  rules: null       # further ones to keep, such as [total = price * count]
+  no_rules: null    # found ones to turn off: as printed, by a column, or all
 probe: {top_k: 5, threshold: 0.5}
 diagnostics:        # turning one on trains nothing
   ais: false

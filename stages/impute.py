@@ -7,15 +7,14 @@ from iwae.pipeline.stage import Settings, Stage
 from iwae.pipeline.table_jobs import run_job
 
 
-def job(jobs: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any]:
+def job(jobs: Any, table: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any]:
     from iwae.tables.outputs import write_filled
-    from iwae.tables.quality import filling_quality
 
-    table, seed = jobs.read(Path(settings["path"])), settings["seed"]
+    seed = settings["seed"]
     counts = write_filled(jobs, table, folder / "filled.csv", settings["level"], settings["draws"], seed)
     if data.validation is None:
         return counts
-    return counts | filling_quality(jobs.filler, data.validation.observed(), jobs.train, seed)
+    return counts | jobs.filler.quality(data.validation.observed(), jobs.train, seed)
 
 
 def main(stage: Stage) -> None:

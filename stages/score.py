@@ -7,10 +7,10 @@ from iwae.pipeline.stage import Settings, Stage
 from iwae.pipeline.table_jobs import run_job
 
 
-def job(jobs: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any]:
+def job(jobs: Any, table: Any, data: Any, folder: Path, settings: Settings) -> dict[str, Any]:
     from iwae.tables.outputs import write_scores
 
-    return write_scores(jobs, jobs.read(Path(settings["path"])), folder / "scores.csv")
+    return write_scores(jobs, table, folder / "scores.csv")
 
 
 def main(stage: Stage) -> None:

@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import iwae
+from iwae.models.guessing import ColumnGuesses
 from tests.helpers import table
 from tests.tables.conftest import orders, with_gaps
 
@@ -119,17 +120,17 @@ def test_a_few_new_rows_are_filled_as_well_as_among_many(fitted, whole):
     assert errors[0] < 1.3 * errors[1] < 10
 
 
-def test_redrawing_a_column_equals_a_whole_pass_of_the_encoder(fitted):
-    class Constant:
-        def random(self, shape, dtype):
-            return np.full(shape, 0.37, dtype)
-
+def test_one_columns_guess_equals_a_whole_pass_of_the_encoder(fitted):
     model = fitted.run_.model
-    x = model.sample(50, seed=0, mean=False)
-    expected, order = x.clone(), np.random.default_rng(0).permutation(x.shape[1]).tolist()
+    x, other = (model.sample(50, seed=seed, mean=False) for seed in (0, 1))
     with model.evaluating():
-        for column in order:
-            expected[:, column] = torch.nan
-            expected[:, column] = model.likelihood.draw(model.guess(expected), Constant())[:, 0, column]
-        model.redraw(x, order, Constant())
-    assert torch.isclose(x, expected, rtol=1e-3).all(1).float().mean() > 0.9  # a value may round to its neighbour
+        guesses, rows = ColumnGuesses(model, x), torch.arange(0, 50, 2)
+        for column in np.random.default_rng(0).permutation(x.shape[1]).tolist():
+            whole = model.guess(x.index_fill(1, torch.tensor(column), torch.nan))
+            expected = model.likelihood.cell_log_prob(whole, other[:, None])[rows, 0, column]
+            found = guesses.likelihood(column).cell_log_prob(
+                guesses.outputs(column, rows), other[rows, None, column, None]
+            )
+            torch.testing.assert_close(found.flatten(), expected, rtol=1e-3, atol=1e-2)
+            guesses.change(column, other[rows, column], rows)
+    assert torch.equal(x[rows], other[rows])

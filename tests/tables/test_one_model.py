@@ -26,13 +26,14 @@ def test_a_table_of_numbers_gets_one_model(command):
     assert same_weights(estimator.run_.model, filled.model) and estimator.transform(frame).eq(
         pd.read_csv("filled.csv")
     ).all(axis=None)
-    assert trained.model.schema.table == filled.model.schema.table and trained.settings == filled.settings
+    assert trained.model.schema.table == filled.model.schema.table
+    assert trained.settings | {"batch_size": len(frame)} == filled.settings  # it holds out some rows
     assert trained.model.architecture == filled.model.architecture
     assert trained.table_state.keys() == filled.table_state.keys()
     plans = make_plans({"k": 1, "data": {"path": str(NUMERIC)}})
     assert plans["prepare"]["options"] == {"likelihood": "mixed"}
-    assert plans["init"] == {"kind": "table", "prior": "mixture", "seed": 0}
-    assert json.loads(json.dumps(plans["s8"]["settings"])) == filled.settings
+    assert plans["init"] == {"kind": "table", "prior": "mixture", "hidden": [128], "seed": 0}
+    assert json.loads(json.dumps(plans["s8"]["settings"])) == trained.settings
     command("sample", "run")
     rows = pd.read_csv("samples.csv")
     assert set(rows["rooms"]) <= set(frame["rooms"]) and set(rows["lift"]) == {0, 1}
@@ -53,9 +54,11 @@ def test_a_run_folder_of_the_last_release_goes_on_with_its_own_types(command):
     before = iwae.load("run/last.safetensors")
     source = shutil.copy(FIXTURES / "format2/shop.csv", ".")
     assert command("evaluate", "run", "--data", source, "--samples", 2, "--json")["examples"] == 4
-    command("train", "--data", source, "--epochs", 2, "--hidden", 4, "--latent", 1, "--prior", "normal")
-    after = iwae.load("run/last.safetensors")
-    assert (after.epoch, after.model.schema, after.settings) == (2, before.model.schema, before.settings)
+    for epochs in (2, 3):  # the second call finds a file of the present format
+        command("train", "--data", source, "--epochs", epochs, "--hidden", 4, "--latent", 1, "--prior", "normal")
+        after = iwae.load("run/last.safetensors")
+        assert (after.epoch, after.model.schema, after.settings) == (epochs, before.model.schema, before.settings)
+    assert "batch_size was 128" in command("train", "--data", source, "--batch-size", 9, fails=True)
 
 
 @pytest.mark.parametrize("output", ["default", "pandas"])

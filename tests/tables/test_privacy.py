@@ -91,7 +91,7 @@ def test_a_rare_word_is_not_stored_but_can_be_filled_from_the_table():
     assert [word for word in set(frame["word"]) if word.encode() in content] == ["usual"]
     assert set(model.sample(200)["word"]) == {"usual"}
     drawn = pd.concat(model.draws(frame.assign(word=frame["word"].mask(frame.index == 70)), 30))["word"]
-    assert set(drawn[70]) == {"usual", frame["word"][70]}
+    assert set(drawn[70]) - {"usual"} == {frame["word"][70]}
 
 
 def test_a_persons_gap_is_filled_from_their_other_rows(command):

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from iwae.base.collector import collect_seldom
 from iwae.base.errors import IwaeError
 from iwae.cli import model_commands, project_commands, table_commands, training_commands
 
@@ -36,6 +37,7 @@ app.command()(training_commands.legacy)
 
 
 def main() -> None:
+    collect_seldom()
     try:
         app(prog_name="iwae")
     except (IwaeError, OSError) as error:

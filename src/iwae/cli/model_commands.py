@@ -61,6 +61,8 @@ def sample(
     data: Annotated[
         Path | None, Option(help="A model's training table, to see how near the samples come to it.")
     ] = None,
+    rule: o.Rule = None,
+    no_rule: o.NoRule = None,
     save_model: o.SaveModel = None,
     read: o.Reading = None,
     encoder: o.Encoder = None,
@@ -82,10 +84,10 @@ def sample(
     from iwae.report import exports, pictures
 
     run = None if suffix(model) in TABLES else inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device)
-    if run is None or given or data or (run.model.schema.table and (out is None or out.suffix.lower() != ".npy")):
-        table_commands.sample_rows(
-            model, run, data, out or Path("samples.csv"), count, given or [], save_model, read, seed, device
-        )
+    is_for_a_table = given or data or rule or no_rule
+    if run is None or is_for_a_table or (run.model.schema.table and (out is None or out.suffix.lower() != ".npy")):
+        reading, out = table_commands.Reading(inputs.reading_options(read), rule, no_rule), out or Path("samples.csv")
+        table_commands.sample_rows(model, run, data, out, count, given or [], save_model, reading, seed, device)
         return
     if save_model or read:
         raise IwaeError(

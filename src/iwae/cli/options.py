@@ -37,6 +37,12 @@ Backend = Annotated[
 ]
 Device = Annotated[str, Option(help="cpu, cuda, mps or auto.")]
 SaveModel = Annotated[Path | None, Option(help="Keep the model here, for --model. It holds no row or identifier.")]
+Rule = Annotated[
+    list[str] | None, Option(metavar="TEXT", help='A further rule for a table, such as "total = price * count".')
+]
+NoRule = Annotated[
+    list[str] | None, Option(metavar="TEXT", help="Turn off a rule: as it is printed, by one of its columns, or all.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 

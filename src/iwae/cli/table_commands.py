@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 
 File = Annotated[Path, Argument(metavar="FILE", help="A table: CSV, TSV, Excel or Parquet.")]
 Model = Annotated[Path | None, Option(help="A checkpoint or a run folder. Default: train one on FILE.")]
+
+
+class Reading(NamedTuple):
+    """What a user has said about a table: the options of `load_dataset`, further rules, and rules to turn off."""
+
+    options: dict[str, Any]
+    rules: list[str] | None
+    no_rules: list[str] | None
 
 
 def impute(
@@ -34,6 +42,8 @@ def impute(
         Path | None,
         Option(metavar="FILE", help="Also list the row, column, old text and new value of each written cell."),
     ] = None,
+    rule: o.Rule = None,
+    no_rule: o.NoRule = None,
     save_model: o.SaveModel = None,
     id_column: o.IdColumn = None,
     read: o.Reading = None,
@@ -47,8 +57,8 @@ def impute(
 
     additions = [*map(str, range(1, draws + 1)), *["low", "high"] * (intervals is not None)]
     written = [out, *(beside(out, addition) for addition in additions)]
-    options = inputs.reading_options(read, id_column=id_column)
-    with open_jobs(file, model, written, save_model, options, seed, device, columns, changes) as (jobs, table):
+    reading = Reading(inputs.reading_options(read, id_column=id_column), rule, no_rule)
+    with open_jobs(file, model, written, save_model, reading, seed, device, columns, changes) as (jobs, table):
         o.show({"table": str(out)} | write_filled(jobs, table, out, intervals, draws, seed, columns, changes), as_json)
 
 
@@ -56,6 +66,8 @@ def score(
     file: File,
     out: Annotated[Path, Option(help="The table with score and odd_cells added.")] = Path("scores.csv"),
     model: Model = None,
+    rule: o.Rule = None,
+    no_rule: o.NoRule = None,
     save_model: o.SaveModel = None,
     id_column: o.IdColumn = None,
     read: o.Reading = None,
@@ -67,8 +79,8 @@ def score(
     from iwae.cli import inputs
     from iwae.tables.outputs import write_scores
 
-    options = inputs.reading_options(read, id_column=id_column)
-    with open_jobs(file, model, [out], save_model, options, seed, device) as (jobs, table):
+    reading = Reading(inputs.reading_options(read, id_column=id_column), rule, no_rule)
+    with open_jobs(file, model, [out], save_model, reading, seed, device) as (jobs, table):
         o.show({"table": str(out)} | write_scores(jobs, table, out), as_json)
 
 
@@ -80,12 +92,12 @@ def sample_rows(
     count: int,
     given: list[str],
     save_model: Path | None,
-    read: list[str] | None,
+    reading: Reading,
     seed: int,
     device: str,
 ) -> None:
     """Draws rows for a table. `source` is the run's checkpoint or, without a run, the table to train on."""
-    from iwae.cli import inputs, outputs
+    from iwae.cli import outputs
     from iwae.sheets.writing import SUFFIXES
     from iwae.tables.jobs import Jobs
     from iwae.tables.outputs import write_samples
@@ -95,13 +107,13 @@ def sample_rows(
     held = dict(pair.split("=", 1) for pair in given)
     outputs.check_output(out, SUFFIXES, source if run else None)
     if run is not None and data is None:
-        if read:
-            raise IwaeError("--read says how to read a table, and none is given. Leave it out, or add --data.")
+        if reading.options or reading.rules:
+            raise IwaeError("--read and --rule are about a table, and none is given. Leave them out, or add --data.")
         outputs.check_not_training_data(out, run.model.schema)
-        o.show({"table": str(out)} | write_samples(Jobs(run), out, count, seed, held), False)
+        (jobs := Jobs(run)).change_rules(None, None, reading.no_rules)
+        o.show({"table": str(out)} | write_samples(jobs, out, count, seed, held), False)
         return
-    model, options = source if run else None, inputs.reading_options(read)
-    with open_jobs(data or source, model, [out], save_model, options, seed, device) as (jobs, table):
+    with open_jobs(data or source, source if run else None, [out], save_model, reading, seed, device) as (jobs, table):
         jobs = jobs if jobs.train is not None else Jobs(jobs.run, table.x)
         o.show({"table": str(out)} | write_samples(jobs, out, count, seed, held, table.sheet.grid.encoding), False)
 
@@ -112,7 +124,7 @@ def open_jobs(
     model: Path | None,
     written: list[Path],
     save_model: Path | None,
-    options: dict[str, Any],
+    reading: Reading,
     seed: int,
     device: str,
     columns: list[str] | None = None,
@@ -135,14 +147,15 @@ def open_jobs(
     if changes is not None and changes.resolve() in map(Path.resolve, written):
         raise IwaeError(f"{changes} would hold both the table and its changes. Choose another name for --changes.")
     if model is None:
-        data, table = load_for_training(file, **options)
+        data, table = load_for_training(file, reading.rules, reading.no_rules, **reading.options)
         table.to_fill(columns)  # refuses a wrong name before the long part
         jobs = Jobs.trained_on(data, seed, device, folder=written[0].parent)
     else:
         run = inputs.open_run(model, {}, device)
         for path in filter(None, [*written, changes]):
             outputs.check_not_training_data(path, run.model.schema)
-        jobs, table = open_with_model(file, run, **options)
+        jobs, table = open_with_model(file, run, **reading.options)
+        jobs.change_rules(table, reading.rules, reading.no_rules)
     if save_model is not None:
         save(jobs.whole_run(), save_model)
     yield jobs, table

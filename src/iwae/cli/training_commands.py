@@ -133,6 +133,10 @@ def _as_stored(request: "Request", earlier: Any, warm: Any, names_layers: bool) 
     is_plain = names_layers or (warm and not warm["data"].get("table"))
     if is_plain and request.network["kind"] is None and request.recipe != "best":
         request = replace(request, network={**request.network, "kind": "mlp"})
+    stored = earlier or warm
+    if stored and stored["architecture"]["kind"] == "table" and request.network["kind"] in (None, "table"):
+        hidden = request.network["hidden"] or stored["architecture"]["hidden"]  # by default, from the table's size
+        request = replace(request, network={**request.network, "hidden": hidden})
     if earlier and earlier["data"].get("table"):  # release 0.2 gave every such run recipe=best, and k=1
         was_best = (
             request.recipe in (None, "released")

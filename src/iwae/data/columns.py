@@ -26,7 +26,7 @@ def from_model(
     values = []
     for position, column in enumerate(columns):
         own = x[:, position].astype(np.float64) + column.origin
-        values.append(_nearest_valid(own, column) if valid and column.kind not in CLASSES else own)
+        values.append(nearest_valid(own, column) if valid and column.kind not in CLASSES else own)
     for end, column in enumerate(columns):
         if (start := column.after) is not None:
             wait = values[end]
@@ -43,12 +43,23 @@ def first_present(*choices: np.ndarray) -> np.ndarray:
     return values
 
 
-def _nearest_valid(values: np.ndarray, column: Column) -> np.ndarray:
+def nearest_valid(values: np.ndarray, column: Column) -> np.ndarray:
+    """Returns the nearest values that the column could hold. NaN stays."""
     if column.grid:
-        grid = np.array(column.grid)
-        return grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values).clip(max=len(grid) - 1)]
+        return _nearest(column.grid, values)
     if column.kind != "real":
         low = column.low - column.bin_width / 2
         high = None if column.kind in ("positive", "count") else column.high + column.bin_width / 2
         values = values.clip(low if column.kind == "time" or column.low < 0 else max(low, 0), high)
-    return (np.round(values / column.step) * column.step).round(column.decimals) + 0.0
+    if column.recurring:
+        usual = _nearest(column.recurring, values)
+        values = np.where(np.abs(values - usual) <= column.step + 2.0**-21 * np.abs(usual), usual, values)
+    if column.log_unit and column.step < 1e-2 * column.log_unit:  # no more digits than float32 has
+        unit = 10.0 ** (np.floor(np.log10(np.abs(values) + column.step)) - 6)
+        values = np.where(np.isin(values, column.recurring), values, np.round(values / unit) * unit)
+    return column.rounded(values)
+
+
+def _nearest(choices: Sequence[float], values: np.ndarray) -> np.ndarray:
+    grid = np.array(choices)
+    return np.where(np.isnan(values), np.nan, grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values)])

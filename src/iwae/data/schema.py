@@ -1,6 +1,6 @@
 """The schema: what a model's examples are, and how its training data were read. It travels in the checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from iwae.sheets.columns import Column
@@ -25,6 +25,7 @@ class Schema:
     detected: str = "{}"  # JSON: what the readers worked out, where a few rows alone would be read otherwise
     suffix: str | None = None  # of the source's file; "" for a folder
     table: tuple[Column, ...] | None = None  # under the mixed likelihood: every column, modelled or not
+    rules: str = field(default="[]", compare=False)  # JSON: the exact rules that such a table keeps
 
     @property
     def tabular(self) -> bool:

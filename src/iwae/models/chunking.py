@@ -1,15 +1,18 @@
-"""Dividing work on many examples into chunks that fit in memory. Validation, evaluation and encoding all do it here."""
+"""Dividing work on many examples into chunks that fit in memory, for evaluation, sampling and a table's jobs."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from iwae.base import streams
 from iwae.base.devices import cells_at_once, is_out_of_memory
 from iwae.base.errors import IwaeError
+from iwae.base.progress import Progress
 from iwae.data.batches import Batch
 
 Result = TypeVar("Result")
@@ -33,8 +36,7 @@ class Chunker:
 
     def rows(self, batch: Batch, context: Tensor | None) -> int:
         if self._rows is None:
-            values = cells_at_once(batch.x.device, CPU_VALUES)
-            self._rows = min(max(1, values // _widest_row(self.model, batch, context)), MOST_ROWS)
+            self._rows = rows_at_once(batch.x.device, _widest_row(self.model, batch, context))
         return self._rows
 
     def over(
@@ -65,6 +67,21 @@ class Chunker:
                     continue
                 start = chunk.stop
                 yield result
+
+
+def in_chunks(work: Callable[[Tensor], Tensor], x: Tensor, width: int, title: str = "") -> Tensor:
+    """Applies work to a tensor's rows, for each of which it holds `width` values. A `title` shows the progress."""
+    results = []
+    with Progress(title, len(x), "rows") if title else nullcontext() as progress:
+        for part in x.split(rows_at_once(x.device, width)):
+            results.append(work(part))
+            if progress is not None:
+                progress.advance(len(part))
+    return torch.cat(results)
+
+
+def rows_at_once(device: torch.device, width: int) -> int:
+    return min(max(1, cells_at_once(device, CPU_VALUES) // width), MOST_ROWS)
 
 
 def read_at_once(source: Any) -> int:

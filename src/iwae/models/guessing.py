@@ -1,20 +1,20 @@
 """The network for tables: a residual chain whose encoder also guesses the cells that it is not shown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from iwae.data.dataset import Data
 from iwae.models.chain import Chain
+from iwae.models.chunking import in_chunks
+from iwae.models.mixed import Mixed
 from iwae.models.networks import ResidualMLP, gaussian_heads, scaled
 from iwae.models.trace import Pick
 
 DROPOUT = 0.1
-INPUTS_AT_ONCE = 2**20
 
 
 class GuessingChain(Chain):
@@ -38,26 +38,6 @@ class GuessingChain(Chain):
         encoder: Any = self.encoders[0]
         return self._guess(encoder.features(self.likelihood.encoder_input(x)))
 
-    def redraw(self, x: Tensor, positions: Iterable[int], rng: np.random.Generator) -> None:
-        """Draws these columns of x again, in place and one after another, each from the guess given all the others.
-
-        The first layer is linear, so it follows one column's change without reading the rest. That keeps the time
-        linear in the columns.
-        """
-        encoder: Any = self.encoders[0]
-        likelihood: Any = self.likelihood
-        head, columns = self.guesser[0], self.schema.modelled
-        chunks = x.split(max(1, INPUTS_AT_ONCE // likelihood.inputs))
-        first = torch.cat([encoder.first(likelihood.encoder_input(chunk)) for chunk in chunks])
-        for position in positions:
-            part, inputs, outputs = likelihood.of_column(position, columns[position])
-            cells, reading = x[:, position : position + 1], encoder.first.weight[:, inputs].T
-            gap = part.encoder_input(torch.full_like(cells[:1], torch.nan))
-            first.addmm_(gap - part.encoder_input(cells), reading)
-            weight, bias = (head.get_parameter(name)[outputs] for name in ("weight", "bias"))
-            cells.copy_(part.draw([F.linear(encoder.through_blocks(first), weight, bias).unsqueeze(1)], rng)[:, 0])
-            first.addmm_(part.encoder_input(cells) - gap, reading)
-
     def start_output_at(self, bias: Tensor) -> None:
         super().start_output_at(bias)
         self.guesser[0].get_parameter("bias").data.copy_(bias)
@@ -67,3 +47,44 @@ class GuessingChain(Chain):
 
     def _guess(self, features: Tensor) -> list[Tensor]:
         return [head(features).to(self.like.dtype).unsqueeze(1) for head in self.guesser]
+
+
+class ColumnGuesses:
+    """The guess for one column at a time, given all other cells of x, while x changes in place.
+
+    The encoder's first layer is linear, so it follows one column's change without reading the rest. That keeps the
+    time of a sweep linear in the columns. Use it within `model.evaluating()`.
+    """
+
+    def __init__(self, model: GuessingChain, x: Tensor) -> None:
+        likelihood: Any = model.likelihood
+        self.x, self.head = x, model.guesser[0]
+        self.encoder: Any = model.encoders[0]
+        self.parts = [likelihood.of_column(*pair) for pair in enumerate(model.schema.modelled)]
+        self.first = in_chunks(lambda part: self.encoder.first(likelihood.encoder_input(part)), x, likelihood.inputs)
+
+    @staticmethod
+    def applies_to(model: Any) -> bool:
+        return isinstance(model, GuessingChain) and isinstance(model.likelihood, Mixed)
+
+    def likelihood(self, position: int) -> Mixed:
+        return self.parts[position][0]
+
+    def outputs(self, position: int, rows: Tensor | slice = slice(None)) -> list[Tensor]:
+        """Returns the parameters of the column's own `likelihood` in these rows."""
+        hidden = self._with(position, rows, torch.full_like(self.x[:1, 0], torch.nan))
+        weight, bias = (self.head.get_parameter(name)[self.parts[position][2]] for name in ("weight", "bias"))
+        guess = in_chunks(
+            lambda part: F.linear(self.encoder.through_blocks(part), weight, bias), hidden, hidden.shape[1]
+        )
+        return [guess.unsqueeze(1)]
+
+    def change(self, position: int, cells: Tensor, rows: Tensor | slice = slice(None)) -> None:
+        self.first[rows] = self._with(position, rows, cells)
+        self.x[rows, position] = cells
+
+    def _with(self, position: int, rows: Tensor | slice, cells: Tensor) -> Tensor:
+        """The first layer's output, if the column held these cells."""
+        part, inputs, _ = self.parts[position]
+        change = part.encoder_input(cells[:, None]) - part.encoder_input(self.x[rows, position][:, None])
+        return self.first[rows].addmm(change, self.encoder.first.weight[:, inputs].T)

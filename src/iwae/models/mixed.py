@@ -4,6 +4,7 @@ A number gets the probability of its recorded value, such as that of 1.25 to 1.3
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -109,14 +110,16 @@ class Mixed(Standardised, name="mixed"):
         logits, log_totals = self._class_logits(outputs)
         return logits - log_totals[..., self.owners]
 
-    def number_means(self, outputs: Outputs, points: int = 16) -> Tensor:
-        """Estimates the means from so many quantiles of each component. Each sample takes others, for a finer grid."""
+    def number_means(self, outputs: Outputs, points: int = 16, of: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+        """Estimates the means of the numbers, or `of` a function of them, from so many quantiles of each component.
+
+        Each sample takes other quantiles, for a finer grid.
+        """
         log_shares, location, log_scale = self._mixtures(outputs)
         k, columns, scale = location.shape[1], len(self.numbers), log_scale.exp()
         grid = torch.linspace(-MEAN_REACH, MEAN_REACH, MEAN_GRID).to(location)
-        table = self.warps.inverse(
-            grid[:, None].expand(-1, columns)
-        ).T.flatten()  # a look-up is far quicker than a search
+        # A look-up is far quicker than a search.
+        table = of(self.warps.inverse(grid[:, None].expand(-1, columns))).T.flatten()
         starts, total = MEAN_GRID * torch.arange(columns, device=grid.device), torch.zeros_like(location)
         for point in range(points):
             logit = ((point + (torch.arange(k).to(grid) + 0.5) / k) / points).logit()[:, None, None]
@@ -129,20 +132,21 @@ class Mixed(Standardised, name="mixed"):
         return self._with_classes(self.number_means(outputs), self.class_log_probs(outputs))
 
     def draw(self, outputs: Outputs, rng: np.random.Generator) -> Tensor:
+        numbers, log_classes = self.unwarped(self.warped_draws(outputs, rng)), self.class_log_probs(outputs)
+        return self._with_classes(numbers, with_gumbel_noise(log_classes, rng))
+
+    def warped_draws(self, outputs: Outputs, rng: np.random.Generator) -> Tensor:
+        """Draws the numbers on the scale on which each column looks logistic."""
         log_shares, location, log_scale = self._mixtures(outputs)
-        log_classes = self.class_log_probs(outputs)
-
-        def uniform(like: Tensor) -> Tensor:
-            return torch.from_numpy(rng.random(like.shape, np.float32)).to(like).clamp_(min=1e-9)
-
-        which = (
-            (log_shares.exp().cumsum(2) < uniform(location[:, :, :1])).sum(2, keepdim=True).clamp(max=COMPONENTS - 1)
-        )
+        below = log_shares.exp().cumsum(2) < _uniform(location[:, :, :1], rng)
+        which = below.sum(2, keepdim=True).clamp(max=COMPONENTS - 1)
         location, log_scale = (part.gather(2, which).squeeze(2) for part in (location, log_scale))
-        numbers = self.warps.inverse(location + log_scale.exp() * uniform(location).logit())
+        return location + log_scale.exp() * _uniform(location, rng).logit()
+
+    def unwarped(self, warped: Tensor) -> Tensor:
+        """Returns the numbers in their columns' own units and steps."""
         first = self.warps.values[:, 0] + self.steps / 2
-        numbers = first + ((numbers - first) / self.steps - 1e-4).round().clamp(min=0) * self.steps
-        return self._with_classes(numbers, log_classes - (-uniform(log_classes).log()).log())
+        return first + ((self.warps.inverse(warped) - first) / self.steps - 1e-4).round().clamp(min=0) * self.steps
 
     def _with_classes(self, numbers: Tensor, preferences: Tensor) -> Tensor:
         best = (
@@ -170,3 +174,12 @@ class Mixed(Standardised, name="mixed"):
     @property
     def _firsts(self) -> Tensor:
         return self.counts.cumsum(0) - self.counts
+
+
+def with_gumbel_noise(log_chances: Tensor, rng: np.random.Generator) -> Tensor:
+    """The largest of the results is a draw from the classes, and the next largest one from those that remain."""
+    return log_chances - (-_uniform(log_chances, rng).log()).log()
+
+
+def _uniform(like: Tensor, rng: np.random.Generator) -> Tensor:
+    return torch.from_numpy(rng.random(like.shape, np.float32)).to(like).clamp_(min=1e-9)

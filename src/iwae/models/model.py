@@ -18,13 +18,11 @@ from iwae.data.dataset import Data
 from iwae.data.inputs import model_input
 from iwae.data.seen_rows import SeenRows
 from iwae.data.splits import Split
-from iwae.models.chunking import LEAST_WIDTH, Chunker
+from iwae.models.chunking import LEAST_WIDTH, Chunker, rows_at_once
 from iwae.models.densities import full_precision
 from iwae.models.likelihood_registry import make_likelihood
 from iwae.models.likelihoods import Outputs
 from iwae.models.trace import Choice, Noise, Pick, Trace, at_mean, drawn, rng_noise
-
-SAMPLED_AT_ONCE = 2**21  # values, so that the networks' memory does not grow with the count
 
 
 class Model(nn.Module):
@@ -164,7 +162,8 @@ class Model(nn.Module):
             raise IwaeError(f"count is {count}, but condition has {rows} rows. Leave count out, or pass one row.")
         context = None if context is None else context.expand(count, *context.shape[1:])
         rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else streams.stream(seed, "samples"))
-        size, examples = max(1, SAMPLED_AT_ONCE // max(self.schema.features or 0, LEAST_WIDTH)), None
+        # Sized as on a CPU everywhere, since the chunks decide which numbers each example gets from the seed.
+        size, examples = rows_at_once(torch.device("cpu"), max(self.schema.features or 0, LEAST_WIDTH)), None
         with self.evaluating():
             for first in range(0, count, size):
                 rows = min(size, count - first)

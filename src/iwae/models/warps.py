@@ -59,10 +59,14 @@ def _knots(present: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
     # Closer together in the tails, where the values lie far apart.
     shares = (1 - np.cos(np.pi * np.arange(1, pieces) / max(pieces, 1))) / 2
     marks = rest[(shares * len(rest)).astype(int)]
-    half = max(step, 4 * float(np.spacing(np.float32(np.median(np.abs(present)))))) / 2
-    edges = np.concatenate([spikes - half, spikes + half, marks + half, [present[0] - half, present[-1] + half]])
-    edges = np.unique(edges.astype(np.float32)).astype(np.float64)
-    edges = edges[np.append(True, np.diff(edges) > half / 2)]
+
+    def half(values: np.ndarray) -> np.ndarray:
+        """Half the width of a value: a step, or what float32 can tell apart at its size."""
+        return np.maximum(step, 4 * np.spacing(np.abs(values).astype(np.float32))) / 2
+
+    lower, upper = np.append(spikes, present[0]), np.concatenate([spikes, marks, present[-1:]])
+    edges = np.unique(np.append(lower - half(lower), upper + half(upper)).astype(np.float32)).astype(np.float64)
+    edges = edges[np.append(True, np.diff(edges) > half(edges[1:]) / 2)]
     if len(edges) < 2:
         edges = present[0] + max(abs(present[0]), 1) * np.array([-0.5, 0.5])
     mass = np.histogram(present, edges)[0] + 0.2  # a stretch that holds no value keeps a little

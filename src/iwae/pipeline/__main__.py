@@ -1,6 +1,5 @@
 """Runs a stage of dvc.yaml: `python -m iwae.pipeline NAME [ARGUMENTS]`."""
 
-import gc
 import os
 import sys
 from pathlib import Path
@@ -11,9 +10,11 @@ if __name__ == "__main__":
     if (source / "iwae/pipeline").is_dir() and not Path(__file__).resolve().is_relative_to(source):
         path = os.pathsep.join(filter(None, [str(source), os.environ.get("PYTHONPATH")]))
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONPATH": path})
-    gc.set_threshold(200_000)  # collecting while PyTorch is imported would take a fifth of a short stage's time
+
+    from iwae.base.collector import collect_seldom
+
+    collect_seldom()
 
     from iwae.pipeline.stage import run_stage
 
     run_stage(*sys.argv[1:])
-    gc.freeze()  # nothing needs collecting at exit

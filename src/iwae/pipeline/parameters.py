@@ -64,6 +64,8 @@ class TableParameters(Checked):
     level: Annotated[Positive, Field(lt=1)] = 0.9
     samples: Count = 1000
     given: dict[str, Any] | None = None
+    rules: str | list[str] | None = None
+    no_rules: str | list[str] | None = None
 
 
 class ProbeParameters(Checked):

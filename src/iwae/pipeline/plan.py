@@ -211,11 +211,12 @@ class Planner:
 
     def _table_jobs(self) -> dict[str, StagePlan]:
         """Plans impute, score and sample. They are off, with empty plans, unless the data are one table."""
-        table, source, is_possible = self.p.table, self.scoring | {"path": self.p.data.path}, False
+        table, is_possible = self.p.table, False
+        source = self.scoring | {"path": self.p.data.path, "rules": table.rules, "no_rules": table.no_rules}
         plans = {
             "impute": source | {"level": table.level, "draws": table.draws},
             "score": source,
-            "sample": self.scoring | {"count": table.samples, "given": table.given},
+            "sample": source | {"count": table.samples, "given": table.given},
         }
         if self.data is not None and "path" in self.prepare:
             from iwae.data.readers.read import is_one_table

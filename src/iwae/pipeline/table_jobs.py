@@ -9,10 +9,10 @@ from iwae.pipeline.paths import MAIN
 from iwae.pipeline.stage import Settings, Stage, plan, run_if_on
 
 
-def run_job(stage: Stage, job: Callable[[Any, Any, Path, Settings], dict[str, Any]]) -> None:
+def run_job(stage: Stage, job: Callable[[Any, Any, Any, Path, Settings], dict[str, Any]]) -> None:
     """Runs one of a table's three stages.
 
-    The job gets the model's `Jobs`, the data, the folder to write into and its plan, and returns its metrics.
+    The job gets the model's `Jobs`, the table, the data, the output folder and its plan, and returns its metrics.
     """
     folder = MAIN.metrics / "table" / stage.name
 
@@ -21,7 +21,9 @@ def run_job(stage: Stage, job: Callable[[Any, Any, Path, Settings], dict[str, An
         from iwae.tables.jobs import Jobs
 
         data = prepared_data()
-        return job(Jobs.for_splits(load_run(MAIN.trained, settings["device"]), data), data, folder, settings)
+        jobs = Jobs.for_splits(load_run(MAIN.trained, settings["device"]), data)
+        jobs.change_rules(table := jobs.read(Path(settings["path"])), settings["rules"], settings["no_rules"])
+        return job(jobs, table, data, folder, settings)
 
     if not plan(stage.name):  # DVC warns of an empty folder
         write_text(folder / "off.txt", "This stage runs when data.path is a table. See table.jobs in params.yaml.\n")

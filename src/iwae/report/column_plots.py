@@ -1,7 +1,7 @@
 """Pictures for data that are columns, not images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ from torch import Tensor
 
 from iwae.base.plotting import BLUE, GREY, ORANGE, shortened
 from iwae.models.model import Model
-from iwae.sheets.columns import Column
-from iwae.tables.space import Space
+from iwae.sheets.columns import CLASSES, Column
 
 MOST_PANELS, MOST_NAMED_ROWS = 24, 40
 
@@ -34,12 +33,11 @@ def marginals(columns: Sequence[Column], real: Tensor, drawn: Tensor) -> Figure:
     return figure
 
 
-def correlations(columns: Sequence[Column], space: Space, real: Tensor, drawn: Tensor) -> Figure:
+def correlations(columns: Sequence[Column], real: Tensor, drawn: Tensor) -> Figure:
     """Draws the rank correlations of real rows beside those of sampled ones."""
     figure, shown = Figure(figsize=(9.6, 4.6), layout="constrained"), min(len(columns), MOST_NAMED_ROWS)
-    names = [shortened(column.name) for column in columns[:shown]]
     for axes, rows, title in zip(figure.subplots(1, 2, sharey=True), (real, drawn), ("real", "sampled"), strict=True):
-        rows = _rankable(space, rows, real)[:, :shown]
+        rows, names = _rankable(columns[:shown], rows, real)
         image = axes.imshow(pd.DataFrame(rows.numpy()).corr("spearman"), cmap="RdBu_r", vmin=-1, vmax=1)
         axes.set_title(title, fontsize=10)
         axes.set_xticks(range(shown), names, rotation=60, ha="right", rotation_mode="anchor", fontsize=7.5)
@@ -51,20 +49,19 @@ def correlations(columns: Sequence[Column], space: Space, real: Tensor, drawn: T
 def units_by_column(model: Model, x: Tensor, codes: Tensor, names: Sequence[str]) -> Figure:
     """The rank correlation of each unit's code with each column."""
     columns = [column for column in model.schema.table or () if column.modelled]
-    x = (_rankable(Space.of(columns, x), x, x) if columns else x)[:, :MOST_NAMED_ROWS]
+    x, labels = _rankable(columns[:MOST_NAMED_ROWS], x, x) if columns else (x[:, :MOST_NAMED_ROWS], [])
     shown = x.shape[1]
     ranks = pd.DataFrame(np.hstack([x.numpy(), codes.numpy()])).corr("spearman").to_numpy()
     figure = Figure(figsize=(5.6, max(3.2, 1.2 + 0.19 * shown)), layout="constrained")
     axes = figure.add_subplot()
     figure.colorbar(axes.imshow(ranks[:shown, shown:], cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto"))
     axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor", fontsize=8)
-    labels = [shortened(column.name) for column in columns[:shown]] or [_name(model, n) for n in range(shown)]
-    axes.set_yticks(range(shown), labels, fontsize=8)
+    axes.set_yticks(range(shown), labels or [_name(model, n) for n in range(shown)], fontsize=8)
     return figure
 
 
-def gaps(columns: Sequence[Column], shares: Sequence[float]) -> Figure:
-    emptiest = sorted(((share, column.name) for share, column in zip(shares, columns, strict=True) if share))[-20:]
+def gaps(shares: Mapping[str, float]) -> Figure:
+    emptiest = sorted((share, name) for name, share in shares.items())[-20:]
     figure = Figure(figsize=(4.8, 0.9 + 0.22 * len(emptiest)), layout="constrained")
     axes = figure.add_subplot(xlabel="cells that are empty, %")
     axes.barh(range(len(emptiest)), [100 * share for share, _ in emptiest], color=BLUE)
@@ -101,10 +98,22 @@ def weight_map(model: Model, rows: Tensor) -> Figure:
     return figure
 
 
-def _rankable(space: Space, rows: Tensor, real: Tensor) -> Tensor:
-    """A column of classes stands as its commonest class in `real` against the rest."""
-    commonest = space.cells(space.vectors(real).nanmean(0, keepdim=True))
-    return rows.where(~space.is_class | rows.isnan(), (rows == commonest).float())
+def _rankable(columns: Sequence[Column], rows: Tensor, real: Tensor) -> tuple[Tensor, list[str]]:
+    """Returns these first columns as numbers, and their labels. A column of classes stands as one against the rest.
+
+    Of two classes that is the second, such as 1 or yes, and of more it is the commonest in `real`.
+    """
+    rows, labels = rows[:, : len(columns)].clone(), [shortened(column.name) for column in columns]
+    for position, column in enumerate(columns):
+        if column.kind in CLASSES:
+            counts = real[:, position].nan_to_num(-1).add(1).long().bincount(minlength=len(column.levels) + 1)[1:]
+            level = 1 if len(column.levels) == 2 else int(counts[: len(column.levels)].argmax())
+            own = rows[:, position]
+            rows[:, position] = own.where(own.isnan(), (own == level).to(own))
+            labels[position] += f" = {shortened(column.levels[level], 12)}"
+        elif column.after is not None:
+            labels[position] += ", wait"
+    return rows, labels
 
 
 def _as_ranks(axes: Any, column: Column, both: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
@@ -122,6 +131,9 @@ def _as_ranks(axes: Any, column: Column, both: list[np.ndarray]) -> tuple[list[n
 
 def _as_numbers(axes: Any, column: Column, both: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     low, high = np.percentile(np.concatenate([both[0], both[1][: max(len(both[0]), 100)]]), [0.5, 99.5])
+    if column.log_unit and low > 0:
+        axes.set_xscale("log")
+        return both, np.geomspace(low, high, 16)
     width = column.step * max(math.ceil((high - low) / column.step / 24), 1)  # whole steps, or the bars would ripple
     bins = (np.round(low / column.step) - 0.5) * column.step + np.arange(0, high - low + 1.5 * width, width)
     unit = 1 if column.kind != "time" or column.pattern == "duration" else 86400 if column.after is None else 60

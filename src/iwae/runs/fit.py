@@ -115,6 +115,10 @@ def carry_out(
     if plan.budget is not None:
         paces, stored_paces = distributed.from_first(measure_paces(plan, model, data, backend, place))
         plan = plan_run(request, facts, earlier, paces)
+    folder = folder if folder is None or isinstance(folder, RunFolder) else RunFolder(folder)
+    if folder is not None and (defaults := folder.own_defaults()):
+        left_open = {name: value for name, value in defaults.items() if request.settings.get(name) is None}
+        plan = replace(plan, settings=plan.settings.model_copy(update=left_open))
     schedule = plan.schedule(run.epoch)
     if run.step:
         settings = schedule.settings.stored()
@@ -128,7 +132,6 @@ def carry_out(
     hooks = [*hooks, ShowProgress(), Diagnose(data), ReportTime()]
     if plan.budget is not None and distributed.processes() == 1:
         hooks.insert(0, KeepToBudget(schedule, plan.budget, paces, stored_paces))
-    folder = folder if folder is None or isinstance(folder, RunFolder) else RunFolder(folder)
     with nullcontext() if folder is None or distributed.rank() else folder.locked():
         return training.train(hooks, None if folder is None else KeepInFolder(folder, data))
 

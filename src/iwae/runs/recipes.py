@@ -121,21 +121,27 @@ def best_epochs(total: int) -> list[int]:
     return [end - start for start, end in itertools.pairwise(ends)]
 
 
+def _best_stages(epochs: int, rate: float) -> tuple[AnyStage, ...]:
+    shape = enumerate(zip(best_epochs(epochs), BEST_RATES, strict=True))
+    return tuple(make_stage(length, rate * share, 1 if i < ONE_SAMPLE_STAGES else None) for i, (length, share) in shape)
+
+
 def _best_for_images(examples: int, fast_bf16: bool) -> Recipe:
     settings: dict[str, Any] = BEST_SETTINGS | {"batch_size": 128, "kl_weight": [[0, 0.3], [500, 1.0]]}
     settings["precision"] = "bf16" if fast_bf16 else None
-    shape = enumerate(zip(best_epochs(min(300, math.ceil(45_000 * 128 / examples))), BEST_RATES, strict=True))
-    stages = [make_stage(epochs, 8e-3 * rate, 1 if i < ONE_SAMPLE_STAGES else None) for i, (epochs, rate) in shape]
-    return Recipe(tuple(stages), settings, eps=1e-8, network={"kind": "ladder", "hidden": [48], "prior": "flow"})
+    stages = _best_stages(min(300, math.ceil(45_000 * 128 / examples)), 8e-3)
+    return Recipe(stages, settings, eps=1e-8, network={"kind": "ladder", "hidden": [48], "prior": "flow"})
 
 
 def _best_for_rows(examples: int) -> Recipe:
+    """A small network's step is mostly overhead, so few large batches train it faster than many small ones."""
     large = examples > 50_000
-    batch_size, steps = 512 if large else 128, 800 * min(max((examples / 1000) ** 0.5, 0.4), 8 if large else 5)
-    total = min(max(round(steps / math.ceil(examples / batch_size)), 3), 400, 2 * examples)
-    stages = [Stage(epochs, 5e-3 * rate) for epochs, rate in zip(best_epochs(total), BEST_RATES, strict=True)]
-    settings = BEST_SETTINGS | {"batch_size": batch_size, "hide_cells": 0.5}
-    return Recipe(tuple(stages), settings, eps=1e-8, network={"kind": "table", "prior": "mixture"}, brief=True)
+    batches = math.ceil(examples / (512 if large else 256))
+    steps = 280 * min(max((examples / 1000) ** 0.5, 0.85), 20 if large else 7)
+    stages = _best_stages(min(max(round(steps / batches), 3), 2 * examples), 7.5e-3)
+    settings = BEST_SETTINGS | {"batch_size": math.ceil(examples / batches), "hide_cells": 0.5, "warmup_steps": 20}
+    network = {"kind": "table", "prior": "mixture", "hidden": [128] * (1 if examples < 2000 else 2)}
+    return Recipe(stages, settings, eps=1e-8, network=network, brief=True)
 
 
 @dataclass(frozen=True)

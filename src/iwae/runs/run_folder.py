@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -26,6 +27,8 @@ MANIFEST = ".written.json"
 LAST, LOCK = "last.safetensors", ".lock"
 COUNTERS = ("epoch", "step", "k")
 SECONDS_BETWEEN_PLOTS = 60
+# Recipes chose these otherwise up to format 2. A folder from then keeps its own, under this key of its `hook_state`.
+CHANGED_DEFAULTS, OWN_DEFAULTS = ("batch_size", "warmup_steps", "weight_decay", "clip_spikes", "resample"), "defaults"
 
 
 class RunFolder:
@@ -97,6 +100,16 @@ class RunFolder:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
+    def own_defaults(self) -> dict[str, Any]:
+        """Returns the settings with which a run of an earlier release goes on, where the call leaves them open."""
+        if self.fresh or not self.load or not (self.path / LAST).exists():
+            return {}
+        with suppress(IwaeError):  # resuming says what is wrong with the file
+            stored = read_tensors(self.path / LAST, "checkpoint")[0]
+            old = {name: stored["settings"].get(name) for name in CHANGED_DEFAULTS if stored["format"] < 3}
+            return stored["hook_state"].get(OWN_DEFAULTS, old)
+        return {}
+
     def claim(self, name: str) -> None:
         write_json(self.path / MANIFEST, [*self._written(), name])
 
@@ -133,14 +146,13 @@ class KeepInFolder(Resume):
         if self.path.exists() and folder.load:
             self._check_same_run(run)
             super().restore(run)
+            run.hook_state |= {OWN_DEFAULTS: own} if (own := folder.own_defaults()) else {}
         elif self.path.exists() and folder.save:
             raise IwaeError(f"{folder.path} holds a run that load=False would overwrite. Start afresh with fresh=True.")
 
     def _check_same_run(self, run: Run) -> None:
         stored = read_tensors(self.path, "checkpoint")[0]
         was = stored["settings"]
-        if stored["format"] < 3 and was.get("resample") is None and run.settings["resample"] in ("all", was["k"]):
-            was["resample"] = run.settings["resample"]  # it had no default then; both give the same mean gradient
         changes = [f"{name} was {label(was.get(name))}" for name, now in run.settings.items() if was.get(name) != now]
         design = run.model.architecture
         if stored["architecture"] != (

@@ -122,6 +122,12 @@ class Cells:
         numbers = {key: number for number, key in enumerate(sorted(spelling))}
         return np.array([numbers.get(key, -1) for key in keys])[codes], [spelling[key] for key in numbers]
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """A number for each different cell, whatever its letter case, or -1 for a gap."""
+        encoded = pc.utf8_lower(self.raw.values.cast(TEXT)).dictionary_encode(null_encoding="encode")
+        return np.where(self.present, as_numpy(encoded.indices), -1)
+
     def times(self, known: str | None = None) -> Times | None:
         """Returns the cells as times, under the format that fits most of them, or None."""
         if known not in self._times:

@@ -16,7 +16,7 @@ from iwae.sheets.columns import CLASSES, FEWEST_HOLDERS, KINDS, LEFT_OUT, RARE, 
 from iwae.sheets.numbers import pattern_of
 from iwae.sheets.times import looks_like_times, zone_of
 
-FEW_VALUES, MOST_LEVELS, MANY_WORDS = 12, 1000, 20
+FEW_VALUES, MOST_LEVELS, MANY_WORDS, MOST_RECURRING = 12, 1000, 20, 126
 HARMLESS = re.compile(r"-?\d\d?(\.\d)?|true|false", re.IGNORECASE)  # levels that give nothing away, however rare
 MOSTLY_EMPTY = 0.75  # beyond this share, and under the headers below, an empty cell among words means "nothing to say"
 REMARKS = frozenset({"flag", "flags", "note", "notes", "footnote", "comment", "comments", "remark", "remarks"})
@@ -70,7 +70,18 @@ def holds_numbers(cells: Cells) -> bool:
 
 def plain_column(name: str, number: int, values: np.ndarray) -> Column:
     """Describes a column for a model that takes every column as a number."""
-    return replace(measured(Column(name, "real" if (values < 0).any() else "positive", number), values), origin=0.0)
+    column = measured(Column(name, "real" if (values < 0).any() else "positive", number), values)
+    return replace(column, origin=0.0, log_unit=0.0, exact_step=0.0, recurring=())
+
+
+def with_shares(cells: Cells, column: Column) -> Column:
+    """Returns the column with the share of its cells that are gaps, and with that of each class."""
+    column = replace(column, gap_share=0.0 if column.kind == "tickbox" else float(cells.gaps(column).mean()))
+    if column.kind not in CLASSES:
+        return column
+    codes = cells.read_as(column)
+    counts = np.bincount(codes[codes < len(column.levels)].astype(int), minlength=len(column.levels))
+    return replace(column, shares=tuple((counts / max(counts.sum(), 1)).round(7).tolist()))
 
 
 def with_waits(columns: list[Column], values: Sequence[np.ndarray]) -> list[Column]:
@@ -89,21 +100,37 @@ def with_waits(columns: list[Column], values: Sequence[np.ndarray]) -> list[Colu
 
 def measured(column: Column, values: np.ndarray) -> Column:
     """Returns the column with the range of these values, and the resolution at which they were recorded."""
-    distinct = np.unique(values[np.isfinite(values)])
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(distinct) < 2:
         return replace(column, low=float(distinct.sum()), high=float(distinct.sum()))
     low, high, some = float(distinct[0]), float(distinct[-1]), distinct[:: len(distinct) // 5000 + 1]
-    finest = 10.0 ** np.floor(np.log10(float(np.subtract(*np.quantile(some, [0.75, 0.25])))) - 5)
-    steps = (86400, 3600, 60, 1) if column.kind == "time" else [10.0**-decimals for decimals in range(13)]
-    slack = np.abs(some) * 2.0**-23  # lets through values that have been float32
-
-    def fits(step: float) -> bool:
-        return step > finest and bool((np.abs(np.round(some / step) * step - some) <= slack.clip(max=step / 100)).all())
-
-    step = next(filter(fits, steps), 1.0 if column.kind in ("count", "time") else finest)
     is_far = column.kind == "time" or low > 1000 * (high - low)  # float32 would lose the variation
+    log_unit = 0.0 if is_far or column.kind == "ordinal" else _log_unit(values)
+    finest = 10.0 ** np.floor(
+        np.log10(min(np.subtract(*np.quantile(some, [0.75, 0.25])), 100 * log_unit or np.inf)) - 5
+    )
+    steps = (86400, 3600, 60, 1) if column.kind == "time" else [10.0**-decimals for decimals in range(13)]
+
+    def fits(step: float, error: float) -> bool:
+        return bool((np.abs(np.round(some / step) * step - some) <= (error * np.abs(some)).clip(max=step / 100)).all())
+
+    as_float32 = (step for step in steps if step > finest and fits(step, 2.0**-23))
+    step = next(as_float32, 1.0 if column.kind in ("count", "time") else finest)
+    exact = next((own for own in steps if own > 1e-13 * max(-low, high) and fits(own, 2.0**-50)), step)
+    if exact < step:
+        commonest = np.argsort(-counts, kind="stable")[:MOST_RECURRING]
+        recurring = np.sort(distinct[commonest[counts[commonest] >= FEWEST_HOLDERS]])
+        column = replace(column, exact_step=float(exact), recurring=tuple(recurring.tolist()))
     grid = tuple(distinct.tolist()) if column.kind == "ordinal" and len(distinct) <= MOST_LEVELS else ()
-    return replace(column, origin=low * is_far, step=float(step), low=low, high=high, grid=grid)
+    return replace(column, origin=low * is_far, step=float(step), low=low, high=high, grid=grid, log_unit=log_unit)
+
+
+def _log_unit(values: np.ndarray) -> float:
+    """Returns the size of the least values, if the column's sizes span orders of magnitude. Otherwise 0."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    least, small, middle, large = np.quantile(sizes, [0.02, 0.1, 0.5, 0.9], method="nearest")
+    is_wide = len(sizes) >= 20 and large > max(5 * middle, 50 * small)
+    return 10.0 ** math.floor(math.log10(max(least, 1e-27))) if is_wide else 0.0
 
 
 def _numbers(cells: Cells, column: Column, given: str | None, people: np.ndarray | None) -> Column:
@@ -162,6 +189,7 @@ def _with_privacy(cells: Cells, column: Column, people: np.ndarray | None) -> Co
     bins = max(different // FEWEST_HOLDERS, 4)
     width = column.step * math.ceil((column.high - column.low) / bins / column.step)
     low, high = (width * round(end / width) for end in (column.low, column.high))
+    column = replace(column, recurring=(), log_unit=0.0)
     return replace(column, bin_width=width, low=low, high=high, origin=low * bool(column.origin))
 
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 NUMBERS = ("real", "positive", "count", "ordinal", "time")
 CLASSES = ("binary", "category", "tickbox")
@@ -32,13 +34,30 @@ class Column:
     bin_width: float = 0.0  # if set, the model sees values rounded to this, because exact ones would identify people
     zone: str = ""  # what follows a time, such as "+01:00"
 
+    # The rest does not change what a model sees, so columns that differ only in it are equal.
+    exact_step: float = field(
+        default=0.0, compare=False
+    )  # the true resolution, if `step` is coarser for float32's sake
+    recurring: tuple[float, ...] = field(default=(), compare=False)  # with an exact step: the commonest values
+    log_unit: float = field(default=0.0, compare=False)  # if values span orders of magnitude: the size of the least
+    shares: tuple[float, ...] = field(default=(), compare=False)  # of the levels
+    gap_share: float | None = field(default=None, compare=False)
+
     @property
     def modelled(self) -> bool:
         return self.kind not in LEFT_OUT
 
     @property
+    def resolution(self) -> float:
+        return self.exact_step or self.step
+
+    @property
     def decimals(self) -> int:
-        return max(0, -math.floor(math.log10(self.step) + 1e-9))
+        return max(0, -math.floor(math.log10(self.resolution) + 1e-9))
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        """Rounds values to the resolution at which the column was recorded."""
+        return (np.round(values / self.resolution) * self.resolution).round(self.decimals) + 0.0
 
 
 def describe(columns: Sequence[Column]) -> str:

@@ -92,7 +92,7 @@ def find_people(columns: Sequence[Cells]) -> np.ndarray | None:
     found = []
     for cells in columns:
         if identifier_kind(cells) and THINGS.isdisjoint(header_words(cells)):
-            people = np.where(cells.present, cells.distinct[0], -1)
+            people = cells.groups
             rows = np.bincount(people[people >= 0])
             found.append((np.count_nonzero(rows), np.count_nonzero(rows > 1), people))
     _, returning, finest = max(found, key=lambda each: each[0], default=(0, 0, None))

@@ -1,4 +1,4 @@
-"""The best single value for a gap: the model's expectation, drawn towards a linear fit and towards similar rows.
+"""The best single value for a gap: a blend of the model's expectation, two regressions and similar rows.
 
 A softmax weighs them. Its few parameters are fitted on cells that training never saw, so each helps only where it can.
 """
@@ -12,9 +12,9 @@ from torch.optim.adam import adam
 
 from iwae.tables.space import Space
 
-NEIGHBOURS = 32
-STEPS, RATE = 50, 0.15
-SHARED_PENALTY, COLUMN_PENALTY = 0.5, 1.5
+NEIGHBOURS = 64
+STEPS, RATE = 20, 0.25
+SHARED_PENALTY, COLUMN_PENALTY = 0.5, 4.0
 ADAM: dict[str, Any] = {
     "beta1": 0.9,
     "beta2": 0.999,
@@ -29,10 +29,9 @@ Weights = dict[str, Tensor]
 class Evidence(NamedTuple):
     """What the experts and the neighbours say about some rows. Neighbours' tensors are [rows, neighbours, ...]."""
 
-    experts: Tensor  # [rows, 3, places]: importance sampling, the encoder's guess, and the linear fit
+    experts: Tensor  # [rows, 3, places]: the kernel regression, the model, and the linear fit
     cells: Tensor  # the neighbours' own, standardised, with their gaps
-    known_distances: Tensor  # squared, in each column where both rows have a value
-    guessed_distances: Tensor  # in the others
+    distances: Tensor  # squared: in each column where both rows have a value, and then in each where one is guessed
     overlap: Tensor  # the share of columns where both have a value
     coincidence: Tensor  # -log of the chance that so many cells agree, or -inf if any disagrees
 
@@ -56,13 +55,14 @@ class Donors:
         both, same = ~(theirs.isnan() | x.isnan().unsqueeze(1)), theirs == x.unsqueeze(1)
         coincidence = (same * self.rarity[nearest]).sum(2).masked_fill((both & ~same).any(2), -math.inf)
         cells = completed.masked_fill(theirs.isnan(), math.nan)
-        return Evidence(experts, cells, distances * both, distances * ~both, both.float().mean(2), coincidence)
+        distances = torch.cat([distances * both, distances * ~both], 2)
+        return Evidence(experts, cells, distances, both.float().mean(2), coincidence)
 
 
 def first_weights(evidence: Evidence, donors: int) -> Weights:
     columns = evidence.cells.shape[2]
-    distances = (evidence.known_distances + evidence.guessed_distances).mean(2)
-    weights = {"experts": torch.tensor([[-0.5, 0.0, -0.7]] * 2), "nearby": torch.full([2], -3.0)}  # numbers, classes
+    distances = evidence.distances.sum(2) / columns
+    weights = {"experts": torch.tensor([[0.6, 0.0, -0.3]] * 2), "nearby": torch.full([2], -3.0)}  # numbers, classes
     weights |= {"column experts": torch.zeros(columns, 3), "column nearby": torch.zeros(columns)}
     weights["column relevance"] = torch.zeros(columns, columns)  # of the first in finding neighbours for the second
     numbers = {"log guessed": 0.0, "log power": 1.0, "log floor": -0.5, "overlap": 0.0, "twin": -math.log(donors)}
@@ -70,13 +70,20 @@ def first_weights(evidence: Evidence, donors: int) -> Weights:
     return weights | {name: torch.tensor(value) for name, value in numbers.items()}
 
 
-def blended(weights: Weights, space: Space, evidence: Evidence) -> Tensor:
-    """Vectors for every cell, whether it is a gap or not."""
-    of_experts, of_neighbours = _shares(weights, space, evidence)
-    vectors, cells = (of_experts[..., space.owners] * evidence.experts).sum(1), evidence.cells.nan_to_num(0.0)
-    vectors[:, : len(space.numbers)] += (of_neighbours * cells)[..., space.numbers].sum(1)
-    places = space.firsts + cells[..., space.classes].long()
-    return vectors.scatter_add(1, places.flatten(1), of_neighbours[..., space.classes].flatten(1))
+def blended(weights: Weights, space: Space, evidence: Evidence, wanted: Tensor) -> Tensor:
+    """Returns vectors for the cells that `wanted` marks, and zeros for the others."""
+    rows, columns = wanted.nonzero().T
+    of_experts, of_neighbours = _shares(weights, space, evidence, rows, columns)
+    dense = of_experts.new_zeros(*wanted.shape, of_experts.shape[1]).index_put((rows, columns), of_experts)
+    vectors = (dense[:, space.owners].mT * evidence.experts).sum(1)
+    # A neighbour adds its number to the column's one place, or its share to the place of its class.
+    cells, is_class = evidence.cells[rows, :, columns].nan_to_num(0.0), space.is_class[columns, None]
+    places = (rows * len(space.owners) + space.starts[columns])[:, None] + cells.long() * is_class
+    return (
+        vectors.flatten()
+        .scatter_add(0, places.flatten(), (of_neighbours * cells.where(~is_class, 1)).flatten())
+        .view_as(vectors)
+    )
 
 
 def fit_weights(space: Space, evidence: Evidence, truth: Tensor, donors: int) -> Weights:
@@ -92,7 +99,9 @@ def fit_weights(space: Space, evidence: Evidence, truth: Tensor, donors: int) ->
     counts = [torch.zeros(()) for _ in start]
     for step in range(STEPS):
         with torch.enable_grad():
-            loss = (space.by_column((blended(weights, space, evidence) - truth).square()) * importance).sum()
+            loss = (
+                space.by_column((blended(weights, space, evidence, hidden > 0) - truth).square()) * importance
+            ).sum()
             loss += sum(penalties[name] * (value - start[name]).square().sum() for name, value in weights.items())
             gradients = torch.autograd.grad(loss, list(weights.values()))
         with torch.no_grad():  # the function, because an `Optimizer` first spends a second importing the compiler
@@ -109,18 +118,17 @@ def fit_weights(space: Space, evidence: Evidence, truth: Tensor, donors: int) ->
     return {name: value.detach() for name, value in weights.items()}
 
 
-def _shares(weights: Weights, space: Space, evidence: Evidence) -> tuple[Tensor, ...]:
-    """[rows, experts, columns] and [rows, neighbours, columns]"""
+def _shares(weights: Weights, space: Space, evidence: Evidence, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
+    """For the cell in each of these rows and columns: [cells, experts] and [cells, neighbours]"""
     w, sort = weights, space.is_class.long()
-    experts = (w["experts"][sort] + w["column experts"]).T.expand(len(evidence.cells), -1, -1)
-    distances = (evidence.known_distances + w["log guessed"].exp() * evidence.guessed_distances) @ w[
-        "column relevance"
-    ].softmax(0)
-    nearby = w["nearby"][sort] + w["column nearby"] + w["overlap"] * (evidence.overlap.unsqueeze(2) - 0.5)
+    experts, relevance = (w["experts"][sort] + w["column experts"])[columns], w["column relevance"].softmax(0)
+    distances = (evidence.distances @ torch.cat([relevance, w["log guessed"].exp() * relevance]))[rows, :, columns]
+    nearby = (w["nearby"][sort] + w["column nearby"])[columns, None] + w["overlap"] * (evidence.overlap[rows] - 0.5)
     nearby = nearby - w["log power"].exp() * (distances / w["log unit"].exp() + w["log floor"].exp()).log()
-    twin = w["twin"] + w["log coincidence"].exp() * evidence.coincidence.clamp(min=-100)
-    neighbours = nearby.logaddexp(twin.unsqueeze(2)).masked_fill(evidence.cells.isnan(), -math.inf)
-    return torch.cat([experts, neighbours], 1).softmax(1).split([3, neighbours.shape[1]], 1)
+    twin = w["twin"] + w["log coincidence"].exp() * evidence.coincidence[rows].clamp(min=-100)
+    neighbours = nearby.logaddexp(twin.maximum(nearby.detach() - 30))  # denormals are slow
+    neighbours = neighbours.masked_fill(evidence.cells[rows, :, columns].isnan(), -math.inf)
+    return torch.cat([experts, neighbours], 1).softmax(1).split([experts.shape[1], neighbours.shape[1]], 1)
 
 
 def _rarity(column: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from iwae.base.progress import log
+from iwae.rules import book
 from iwae.sheets.columns import RARE
 from iwae.sheets.frames import FrameGrid, as_series, python_type
 from iwae.sheets.grid import Patch
@@ -33,12 +34,16 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         types: Corrections of the columns' types, by name, as for `load_dataset`.
         na_values: Further marks for a gap, such as -999.
         columns: The columns to fill. By default, all that can be.
+        rules: Further rules to keep, such as `total = price * count`.
+        no_rules: Found rules to turn off: each as in `rules_`, or a column's name, or `all`.
         epochs: By default, chosen from the table's size.
         device: Where it trains and computes.
         random_state: Seeds training and every draw.
 
     Attributes:
         types_: Each column's type, by name.
+        rules_: The rules that filled values, draws and samples keep, as text.
+        errors_: A frame of each column's error on held-out cells, beside that of its mean or commonest class.
         run_: The trained model, which `iwae.save` stores for the commands' `--model`.
         nearness_: How near the model's samples came to the training rows, measured during `fit`.
     """
@@ -49,31 +54,35 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         types: Mapping[str, str | Sequence[str]] | None = None,
         na_values: Sequence[str | float] | None = None,
         columns: Sequence[str | int] | None = None,
+        rules: Sequence[str] | None = None,
+        no_rules: Sequence[str] | None = None,
         epochs: int | None = None,
         device: str = "cpu",
         random_state: Any = 0,
     ) -> None:
         self.types, self.na_values, self.columns, self.epochs = types, na_values, columns, epochs
-        self.device, self.random_state = device, random_state
+        self.rules, self.no_rules, self.device, self.random_state = rules, no_rules, device, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame, state = self._as_frame(X, reset=True), self.random_state
         self._seed = int(state if isinstance(state, numbers.Integral) else check_random_state(state).randint(2**31))
         self._from_array = not hasattr(X, "columns")
-        data, table = load_for_training(frame, types=self.types, na_values=self.na_values)
+        data, table = load_for_training(frame, self.rules, self.no_rules, types=self.types, na_values=self.na_values)
         if doubts := table.to_fill(self.columns).doubts(with_gaps=self.columns is None):
             log.info(f"Filling will leave as they are:{doubts}")
         self._remember_types(frame if isinstance(frame, pd.DataFrame) else frame.to_pandas())
         self.run_ = Jobs.trained_on(data, self._seed, self.device, self.epochs).whole_run()
         self._jobs = Jobs(self.run_)
         self.types_ = {column.name: column.kind for column in self._jobs.columns}
-        self.nearness_ = self._jobs.nearness(None)
+        self.rules_, self.nearness_ = book.rule_texts(self._jobs.rules, self._jobs.modelled), self._jobs.nearness(None)
+        errors = pd.DataFrame(self._jobs.errors, index=[column.name for column in self._jobs.modelled])
+        self.errors_ = errors.drop(columns="column")
         return self
 
     def transform(self, X: Any) -> Any:
         """Returns X with its missing values imputed. It assumes that they are missing at random."""
         table = self._to_fill(X)
-        filled = _like(X, _patched(table, self._jobs.filled(table)))
+        filled = _like(X, _patched(table, self._jobs.fill(table).best()))
         output = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
         if output == "default" or self._from_array or not hasattr(X, "columns"):
             return filled
@@ -88,7 +97,7 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         table = self._to_fill(X)
         typed = zip(table.cells, table.columns, strict=True)
         numeric = sorted(cells.position for cells, column in typed if cells.raw.is_numeric or not column.levels)
-        low, high = (_patched(table, ends) for ends in self._jobs.intervals(table, level))
+        low, high = (_patched(table, ends) for ends in self._jobs.fill(table).intervals(level))
         if isinstance(low, pd.DataFrame):
             return _like(X, low.iloc[:, numeric]), _like(X, high.iloc[:, numeric])
         return _like(X, low.select(numeric)), _like(X, high.select(numeric))
@@ -96,17 +105,16 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def draws(self, X: Any, count: int = 5) -> list[Any]:
         """Returns so many copies of X, each with its missing values drawn anew, for multiple imputation."""
         table = self._to_fill(X)
-        return [_like(X, _patched(table, drawn)) for drawn in self._jobs.draws(table, count, self._seed)]
+        return [_like(X, _patched(table, drawn)) for drawn in self._jobs.fill(table).draws(count, self._seed)]
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Returns minus the outlier `score` of `explain`. So lower is odder, as in scikit-learn."""
-        x = self._read(X, keep_totals=True).x
-        return -self._jobs.scorer.score(x).scores.numpy()
+        return -self.explain(X)["score"].to_numpy()
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Returns each row's outlier `score`, where higher is odder, and its `odd_cells` with the expected values."""
-        x = self._read(X, keep_totals=True).x
-        return pd.DataFrame(self._jobs.scores(x), index=X.index if isinstance(X, pd.DataFrame) else None)
+        table = self._read(X, keep_totals=True)
+        return pd.DataFrame(self._jobs.scores(table), index=X.index if isinstance(X, pd.DataFrame) else None)
 
     def sample(self, count: int = 1, given: Mapping[str, Any] | None = None, random_state: int | None = None) -> Any:
         """Draws new rows, which are not private. Ids are numbered anew, and names and free text are left empty."""
@@ -155,7 +163,7 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_examples" in state:  # pickled by release 0.2, with cells in place of their types
             self._remember_types(state.pop("_examples"))
-        super().__setstate__({"columns": None} | state)
+        super().__setstate__(dict.fromkeys(["columns", "rules", "no_rules"]) | state)
         if "run_" in state:
             self._jobs = Jobs(self.run_)
 

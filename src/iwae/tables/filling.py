@@ -1,6 +1,6 @@
 """Filling gaps: best values, intervals and draws. Tensors hold rows in the model's own units."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,16 +10,23 @@ from torch import Tensor
 from iwae.base import streams
 from iwae.base.progress import silenced
 from iwae.base.tensorfile import section
+from iwae.evaluation.estimate import rounded
+from iwae.models.chunking import in_chunks
 from iwae.models.model import Model
 from iwae.sheets.columns import Column
 from iwae.tables import blend, inference, sampling
+from iwae.tables.imputations import chained_draw
+from iwae.tables.kernel_regression import kernel_expectations
 from iwae.tables.linear import conditional_mean, fit_normal
+from iwae.tables.quality import column_errors
 from iwae.tables.space import Space
 
 MOST_DONORS, MOST_PROBES, PROBE_CELLS = 10_000, 2000, 30_000
 LARGE_TABLE = 2_000_000  # cells, from which fewer samples are taken
 VALUES_FOR_AN_INTERVAL = 100
 TYPICAL_ROWS = 5000
+TESTED_SHARE, TESTED_LEVEL = 0.2, 0.9
+BATCH_OF_GAPS = 16  # times a usual chunk: the regressions are fitted anew for each
 
 
 class Filler:
@@ -54,9 +61,11 @@ class Filler:
         chosen = chosen if len(chosen) else torch.arange(1)
         shown, truth = (rows[chosen].masked_fill(mask[chosen], torch.nan) for mask in (hidden, ~hidden))
         donors = self._donors(train[:MOST_DONORS])
-        evidence = self._evidence(shown, donors)
+        evidence = donors.evidence(shown, self._experts(shown, donors))
         weights = blend.fit_weights(self.space, evidence, self.space.vectors(truth), len(donors.rows))
         self.state |= {f"blend/{name}": value for name, value in weights.items()}
+        filled = self.space.cells(blend.blended(weights, self.space, evidence, shown.isnan()))
+        self.state["errors"] = column_errors(self.model, self.columns, self.space, shown, filled, truth, donors.rows)
         # For each hidden number, the least level whose central interval holds it.
         values = inference.in_chunks(self._likely_values, shown, VALUES_FOR_AN_INTERVAL)
         truth = truth.masked_fill(~self.ordered, torch.nan).unsqueeze(1)
@@ -73,16 +82,22 @@ class Filler:
         weights, donors = section(self.state, "blend/"), self._donors(x if among is None else among)
         shares = self._share_of_one_word(accuracies or {})
 
-        def fill(part: Tensor) -> Tensor:
-            return self.space.cells(shares * blend.blended(weights, self.space, self._evidence(part, donors)))
+        def fill(rows: Tensor) -> Tensor:
+            experts = self._experts(rows, donors)
 
-        return self._where_missing(x, lambda rows: inference.in_chunks(fill, rows, 4, "Filling"))
+            def blended(part: Tensor) -> Tensor:
+                evidence = donors.evidence(rows[part], experts[part])
+                return self.space.cells(shares * blend.blended(weights, self.space, evidence, rows[part].isnan()))
+
+            return in_chunks(
+                blended, torch.arange(len(rows)), max(len(donors.rows) // 4, blend.NEIGHBOURS * x.shape[1])
+            )
+
+        return self._where_missing(x, lambda rows: in_chunks(fill, rows, len(shares) // BATCH_OF_GAPS + 1, "Filling"))
 
     @cached_property
-    def typical_rows(self) -> Tensor:
-        """Rows that the model draws, which stand in for its training rows. A model of format 2 has those themselves."""
-        if "rows" in self.state:
-            return self.state["rows"]
+    def drawn_rows(self) -> Tensor:
+        """Rows that the model draws, which stand in for its training rows."""
         with silenced():
             return sampling.new_rows(self.model, TYPICAL_ROWS, seed=0)
 
@@ -100,14 +115,42 @@ class Filler:
         ).unbind(1)
         return low, high
 
-    def draws(self, x: Tensor, count: int, seed: int) -> Tensor:
-        """Returns copies of x with their gaps drawn, as [rows, count, columns]."""
-        rng, samples = np.random.default_rng(streams.stream(seed, "imputations")), 4 * self.samples
+    def draws(self, x: Tensor, count: int, seed: int) -> Iterator[Tensor]:
+        """Yields copies of x with their gaps drawn, for multiple imputation."""
+        rng, rows = np.random.default_rng(streams.stream(seed, "imputations")), self.with_company(x)
 
-        def draw(part: Tensor) -> Tensor:
-            return inference.draws(self.model, part, count, samples, rng)
+        def start(part: Tensor) -> Tensor:
+            if (guessed := inference.guess(self.model, part)) is not None:
+                return self.model.likelihood.draw(guessed, rng)[:, 0].cpu()
+            return inference.draws(self.model, part, 1, self.samples, rng)[:, 0]
 
-        return self._where_missing(x, lambda rows: inference.in_chunks(draw, rows, samples, "Drawing"), count)
+        cost = inference.cost(self.model, self.samples)
+        for _ in range(count):
+            with self.model.evaluating():
+                first = self._where_missing(rows, lambda own: inference.in_chunks(start, own, cost))
+                drawn = chained_draw(self.model, self.space, rows, first, rng)
+            yield drawn[: len(x)]
+
+    def quality(self, rows: Tensor, train: Tensor, seed: int) -> dict[str, float]:
+        """Returns the errors on cells that it hides, in standard deviations. `relative_error` is their mean."""
+        rows, space, train = rows[:MOST_PROBES], self.space, train[:MOST_DONORS]
+        shown = rows.masked_fill(hidden := hide(rows, TESTED_SHARE, seed + 1), torch.nan)
+        filled, truth = self.best(shown, train), rows.masked_fill(~hidden, torch.nan)
+        errors = column_errors(self.model, self.columns, space, shown, filled, truth, train)
+        errors[:2, space.numbers] /= space.spread
+        ours, plain = errors[:2].masked_fill(errors[2] == 0, torch.nan)
+        (low, high), slack = self.intervals(shown, TESTED_LEVEL), 1e-4 * torch.tensor([c.step for c in self.columns])
+        figures = {
+            "relative_error": (ours / plain)[plain > 0].mean(),
+            "rmse": ours[space.numbers].nanmean(),
+            "rmse_of_column_mean": plain[space.numbers].nanmean(),
+            "wrong_share": ours[space.classes].nanmean(),
+            "wrong_share_of_commonest": plain[space.classes].nanmean(),
+            "inside_90_interval": ((low - slack <= rows) & (rows <= high + slack))[hidden & self.ordered]
+            .double()
+            .mean(),
+        }
+        return rounded({name: float(value) for name, value in figures.items()}) | {"hidden_cells": int(hidden.sum())}
 
     def _where_missing(self, x: Tensor, work: Callable[[Tensor], Tensor], copies: int | None = None) -> Tensor:
         own = x.clone() if copies is None else x.unsqueeze(1).repeat(1, copies, 1)
@@ -115,14 +158,17 @@ class Filler:
             own[rows] = own[rows].where(~own[rows].isnan(), work(x[rows]).float())
         return own
 
+    def with_company(self, rows: Tensor) -> Tensor:
+        """Adds rows that the model draws, if these are much fewer than it was trained on."""
+        if len(rows) >= min(count := int(self.state.get("count", TYPICAL_ROWS)), TYPICAL_ROWS) / 2:
+            return rows
+        return torch.cat([rows, self.drawn_rows[: count - len(rows)]])
+
     def _donors(self, rows: Tensor) -> blend.Donors:
         if len(rows) > MOST_DONORS:
             rows = rows[torch.from_numpy(streams.permutation(0, len(rows))[:MOST_DONORS])]
-        if "rows" in self.state:
-            return blend.Donors(self.space, self.state["rows"], self.state["filled"])
-        if len(rows) < min(int(self.state["count"]), TYPICAL_ROWS) / 2:
-            rows = torch.cat([rows, self.typical_rows[: int(self.state["count"]) - len(rows)]])
-        return blend.Donors(self.space, rows, completed(self.model, self.space, rows))
+        vectors, network, linear = self._first_guesses(rows := self.state.get("rows", self.with_company(rows)))
+        return blend.Donors(self.space, rows, vectors.where(~vectors.isnan(), (network + linear) / 2))
 
     def _share_of_one_word(self, accuracies: Mapping[int, float]) -> Tensor:
         """For each place, 1. But the level of rare words counts only as often as the right one of them is found."""
@@ -132,14 +178,16 @@ class Filler:
                 shares[first + len(column.levels) - 1] = accuracies.get(position, 0.0)
         return shares
 
-    def _evidence(self, x: Tensor, donors: blend.Donors) -> blend.Evidence:
-        network = inference.in_chunks(
-            lambda part: inference.expectations(self.model, self.space, part, self.samples), x, self.samples
-        )
-        linear = self.space.as_chances(
-            conditional_mean(self.space.vectors(x), self.state["mean"], self.state["precision"])
-        )
-        return donors.evidence(x, torch.cat([network, linear.unsqueeze(1)], 1))
+    def _experts(self, x: Tensor, donors: blend.Donors) -> Tensor:
+        """[rows, 3, places]: what the kernel regression, the model and the linear fit expect in each gap."""
+        vectors, network, linear = self._first_guesses(x)
+        first = vectors.where(~vectors.isnan(), (network + linear) / 2)
+        return torch.stack([kernel_expectations(self.space, donors.rows, donors.filled, x, first), network, linear], 1)
+
+    def _first_guesses(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        vectors, mean, precision = self.space.vectors(x), self.state["mean"], self.state["precision"]
+        linear = in_chunks(lambda part: conditional_mean(part, mean, precision), vectors, len(mean))
+        return vectors, inference.expectations(self.model, self.space, x, self.samples), self.space.as_chances(linear)
 
     def _likely_values(self, x: Tensor) -> Tensor:
         return inference.likely_values(self.model, x, VALUES_FOR_AN_INTERVAL, 4 * self.samples).float()
@@ -149,7 +197,7 @@ def completed(model: Model, space: Space, rows: Tensor) -> Tensor:
     """The rows' vectors, with the model's expectations in the gaps."""
     vectors, has_gap = space.vectors(rows), rows.isnan().any(1)
     if has_gap.any():
-        expected = inference.in_chunks(lambda x: inference.expectations(model, space, x, 8).mean(1), rows[has_gap], 8)
+        expected = inference.expectations(model, space, rows[has_gap], 8)
         vectors[has_gap] = expected.where(vectors[has_gap].isnan(), vectors[has_gap])
     return vectors
 

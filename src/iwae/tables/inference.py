@@ -4,31 +4,25 @@ Every row gets the same noise, so a row's results do not depend on its place or 
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from iwae.base import streams
-from iwae.base.progress import Progress
+from iwae.models import chunking
 from iwae.models.guessing import GuessingChain
 from iwae.models.mixed import Mixed
 from iwae.models.model import Model
 from iwae.models.trace import Trace
 from iwae.tables.space import Space
 
-CELLS_AT_ONCE = 2**17
+VALUES_OF_A_CELL = 9  # in the widest tensor: a number's mixture has so many parameters
 
 
 def in_chunks(work: Callable[[Tensor], Tensor], x: Tensor, samples: int, title: str = "") -> Tensor:
-    results = []
-    with Progress(title, len(x), "rows") if title else nullcontext() as progress:
-        for part in x.split(max(1, CELLS_AT_ONCE // (samples * x.shape[1]))):
-            results.append(work(part))
-            if progress is not None:
-                progress.advance(len(part))
-    return torch.cat(results)
+    """Applies work that takes so many samples for each row of x."""
+    return chunking.in_chunks(work, x, samples * max(VALUES_OF_A_CELL * x.shape[1], 128), title)
 
 
 def infer(model: Model, x: Tensor, samples: int, seed: int = 0) -> Trace:
@@ -45,15 +39,20 @@ def guess(model: Model, x: Tensor) -> list[Tensor] | None:
 
 
 def expectations(model: Model, space: Space, x: Tensor, samples: int) -> Tensor:
-    """[rows, 2, places]: given the cells that are present, by importance sampling and by the encoder's guess."""
-    trace, guessed = infer(model, x, samples), guess(model, x)
-    weights = trace.log_weights.nan_to_num(-1e30).softmax(1).unsqueeze(2).cpu()
-    sampled = (weights * _vectors(model, space, trace.outputs, points=2)).sum(1)
-    return torch.stack([sampled, sampled if guessed is None else _vectors(model, space, guessed, points=24)[:, 0]], 1)
+    """Returns the expected vectors, given the cells that are present: as guessed, or by importance sampling."""
+
+    def expected(part: Tensor) -> Tensor:
+        if (guessed := guess(model, part)) is not None:
+            return _vectors(model, space, guessed, points=12)[:, 0]
+        trace = infer(model, part, samples)
+        weights = trace.log_weights.nan_to_num(-1e30).softmax(1).unsqueeze(2).cpu()
+        return (weights * _vectors(model, space, trace.outputs, points=2)).sum(1)
+
+    return in_chunks(expected, x, cost(model, samples))
 
 
 def predict_hidden(model: Model, space: Space, x: Tensor, hidden: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-    """For each cell, given those that are not hidden: the log-probability of what it holds, and its expectation."""
+    """For each cell, given those that are not hidden: the log-probability of what it holds, and a usual value."""
     shown, log_weights = x.masked_fill(hidden, torch.nan), torch.zeros(len(x), 1, 1)
     if (outputs := guess(model, shown)) is None:
         trace = infer(model, shown, samples)
@@ -62,12 +61,12 @@ def predict_hidden(model: Model, space: Space, x: Tensor, hidden: Tensor, sample
             trace.log_weights.nan_to_num(-1e30).log_softmax(1).unsqueeze(2).cpu(),
         )
     cells = model.likelihood.present_log_probs(outputs, x.to(model.like).unsqueeze(1)).cpu().nan_to_num(-1e30)
-    expected = (log_weights.exp() * _vectors(model, space, outputs, points=max(8 // len(log_weights[0]), 1))).sum(1)
+    expected = (log_weights.exp() * _vectors(model, space, outputs, points=1)).sum(1)
     return (log_weights + cells).logsumexp(1).float(), space.cells(expected.float())
 
 
 def cost(model: Model, samples: int) -> int:
-    """Returns the cost of `predict_hidden`, in passes of a network."""
+    """Returns the cost of a row's expectations, in passes of a network."""
     return 1 if isinstance(model, GuessingChain) else samples
 
 
@@ -109,5 +108,5 @@ def _vectors(model: Model, space: Space, outputs: Sequence[Tensor], points: int)
     likelihood = model.likelihood
     if not isinstance(likelihood, Mixed):
         return space.standardised(likelihood.mean(outputs).cpu().float())
-    numbers = space.standardised(likelihood.number_means(outputs, points).cpu())
+    numbers = likelihood.number_means(outputs, points, of=space.standardised).cpu()
     return torch.cat([numbers, likelihood.class_log_probs(outputs).exp().cpu()], 2)

@@ -1,7 +1,6 @@
 """A trained model with what its three jobs need. The commands, the stages and `TableModel` all work through it."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,29 +13,34 @@ from torch import Tensor
 
 from iwae.base import streams
 from iwae.base.errors import IwaeError
-from iwae.base.progress import silenced
-from iwae.base.validation import check, check_choice, check_count
-from iwae.data.columns import from_model
+from iwae.base.progress import log, silenced
+from iwae.base.validation import check, check_count
 from iwae.data.dataset import Data
 from iwae.data.readers.examples import Request
 from iwae.data.readers.options import DataOptions
 from iwae.data.readers.read import open_table
 from iwae.data.schema import MOST_PLACES, Schema
 from iwae.models.run import Run
+from iwae.rules import book
+from iwae.rules.keeping import Rule
+from iwae.rules.rows import Rows
 from iwae.sheets.cells import spell
 from iwae.sheets.column_types import plain_column
-from iwae.sheets.columns import RARE, Column
-from iwae.sheets.grid import Patch
+from iwae.sheets.columns import Column
 from iwae.sheets.sheet import Sheet
 from iwae.tables import sampling
+from iwae.tables.explaining import explained
 from iwae.tables.filling import MOST_DONORS, Filler, completed
+from iwae.tables.given import check_rules, check_value, given_row
 from iwae.tables.neighbours import COMPARED_ROWS, NEARNESS, Neighbours
 from iwae.tables.oddness import Scorer
+from iwae.tables.patches import Filling
+from iwae.tables.quality import ColumnError, by_column
+from iwae.tables.space import Space
 from iwae.tables.table import Table
 from iwae.tables.training import calibrated_filler, resume_files, train_on
+from iwae.tables.values import as_tensor, keeping_rules, rules_of, within_bins
 
-ODD_NATS, MOST_ODD_CELLS = 3.0, 3
-LEAST_DEPARTURE = 0.02  # in the column's standard deviations
 NEARNESS_ROWS = 500
 FEW_ROWS = 200  # below which a table cannot stand in for a model's training rows alone
 
@@ -111,65 +115,53 @@ class Jobs:
             self.model.likelihood.check(table.x, [column.name for column in table.columns])
         return table
 
-    def filled(self, table: Table, best: Tensor | None = None) -> Patch:
-        """Returns the gaps' best values as text. Pass `best` if you have it already."""
-        return table.patch(table.completed(self.best(table) if best is None else best), self.filler.space)
+    def change_rules(self, table: Table | None, stated: Sequence[str] | None, unwanted: Sequence[str] | None) -> None:
+        """Changes them in the model itself, so that they are saved with it."""
+        self.schema = self.model.schema = with_rules(self.schema, self.modelled, table, stated, unwanted)
 
-    def intervals(self, table: Table, level: float, best: Tensor | None = None) -> tuple[Patch, Patch]:
-        """The low and the high ends, which hold the filled value between them. A class has only that value."""
-        if not isinstance(level, float | np.floating) or not 0 < level < 1:
-            raise IwaeError(f"level is {level!r}: it should lie between 0 and 1, such as 0.9.")
-        best, (low, high) = self.best(table) if best is None else best, self.filler.intervals(table.x, level)
-        three = [
-            table.completed(x.where(~x.isnan(), best)) for x in (best, low - self._bins / 2, high + self._bins / 2)
-        ]
-        return table.patch(list(np.min(three, 0)), self.filler.space), table.patch(
-            list(np.max(three, 0)), self.filler.space
-        )
+    @property
+    def rules(self) -> list[Rule]:
+        return rules_of(self.model)
 
-    def draws(self, table: Table, count: int, seed: int) -> Iterator[Patch]:
-        drawn = self._within_bins(self.filler.draws(table.x, check_count("draws", count), seed), seed)
-        return (table.patch(table.completed(x), self.filler.space) for x in drawn.unbind(1))
+    @property
+    def errors(self) -> list[ColumnError]:
+        """Each column's error on cells that training had not seen. A model from release 0.2 has no such record."""
+        state = self.run.table_state
+        return by_column(self.modelled, state["errors"]) if "errors" in state else []
 
-    def scores(self, x: Tensor, with_values: bool = True) -> dict[str, np.ndarray]:
-        """`score`, and `odd_cells`, which names the oddest cells and, `with_values`, what they hold and should hold."""
-        scores, excess, expected = self.scorer.score(x)
-        columns, notes = self.modelled, np.full(len(x), "", object)
-        actual, usual = (
-            from_model(rows.nan_to_num(0.0).numpy(), columns, valid=rows is not x) for rows in (x, expected)
-        )
-        usual = [
-            own if column.after is None else own - usual[column.after] + actual[column.after]
-            for own, column in zip(usual, columns, strict=True)
-        ]
-        # A rare figure right beside the expected one, 1.85 among 1.80s and 1.90s, is a surprise but nothing to act on.
-        space = self.filler.space
-        apart = space.by_column((space.vectors(x) - space.vectors(expected)).abs()) > LEAST_DEPARTURE
-        oddest = excess.nan_to_num(0.0).where(apart, 0).topk(min(MOST_ODD_CELLS, x.shape[1]))
-        for rank, position in itertools.product(range(oddest.values.shape[1]), range(len(columns))):
-            rows = ((oddest.indices[:, rank] == position) & (oddest.values[:, rank] > ODD_NATS)).nonzero()[:, 0].numpy()
-            column = columns[position]
-            words = [{RARE: "a rare word", "": "empty"}.get(level, level) for level in column.levels]
-            held, wanted = (spell(values[position][rows], column, words) for values in (actual, usual))
-            for row, was, better in zip(rows, held, wanted, strict=True):
-                notes[row] += "; " * bool(notes[row]) + column.name + f": {was}, expected {better}" * with_values
-        return {"score": scores.numpy(), "odd_cells": notes}
+    def fill(self, table: Table) -> Filling:
+        return Filling(self.filler, table.with_decided_cells(self.rules))
+
+    def scores(self, table: Table) -> dict[str, np.ndarray]:
+        """`score`, and `odd_cells`, which names the broken rules, and the oddest cells with their expected values."""
+        return explained(self.scorer, table.x, table.rows(self.rules), table.left_out)
 
     def sample(
         self, count: int, seed: int, given: Mapping[str, Any] | None = None
     ) -> tuple[list[list[str]], dict[str, float]]:
         """The text of each column's cells, and the figures of `nearness`. Ids are numbered anew."""
-        table = self._given(given) if given else None
-        x = sampling.new_rows(self.model, check_count("count", count), seed, table.x if table else None)
-        x = sampling.without_rare_words(self.model, self.modelled, x, seed)
-        known = [values.repeat(count) for values in table.values] if table else None
-        values, texts = iter(from_model(self._within_bins(x, seed).numpy(), self.modelled, known)), []
+        drawn = self.sampled_values(check_count("count", count), seed, given)
+        values, texts = iter(drawn), []
         for column in self.columns:
             if column.modelled or column.levels:
                 texts.append(spell(next(values) if column.modelled else np.zeros(count), column))
             else:
                 texts.append(list(map(str, range(1, count + 1))) if column.kind == "id" else [""] * count)
-        return texts, self.nearness(x)
+        return texts, self.nearness(as_tensor([own[:COMPARED_ROWS] for own in drawn], self.modelled))
+
+    def sampled_values(self, count: int, seed: int, given: Mapping[str, Any] | None = None) -> list[np.ndarray]:
+        """Returns each modelled column of new rows, which keep the rules. A cell that does not apply is NaN."""
+        table, columns = self._given(given) if given else None, self.modelled
+        x = sampling.new_rows(self.model, count, seed, table.x if table else None)
+        x = sampling.without_rare_words(self.model, columns, x, seed)
+        known = [values.repeat(count) for values in table.values] if table else [np.full(count, np.nan)] * len(columns)
+        rng = np.random.default_rng(streams.stream(seed, "rules"))
+        values = keeping_rules(
+            self.model, Space.of(columns, x), Rows.of(known, columns), within_bins(x, columns, rng), rng
+        )
+        if given:
+            check_rules(self.rules, Rows.of(values, columns), given)
+        return values
 
     def nearness(self, drawn: Tensor | None) -> dict[str, float]:
         """How near these rows come to the training rows. Without those, how near other draws came after training."""
@@ -184,14 +176,6 @@ class Jobs:
             "training_rows_compared": compared
         }
 
-    def best(self, table: Table) -> Tensor:
-        """Returns the table's values, with the best single one in each gap."""
-        rare = table.rare_words(self.filler.space)
-        accuracies = {
-            i: rare[cells.position].accuracy() for i, cells in enumerate(table.cells) if cells.position in rare
-        }
-        return self.filler.best(table.x, accuracies=accuracies)
-
     def _nearness(self, drawn: Tensor) -> Tensor:
         assert self.train is not None
         space = self.filler.space
@@ -202,35 +186,36 @@ class Jobs:
         state = calibrated_filler(self.model, self.modelled, self.train, unseen).state
         return Jobs(replace(self.run, table_state=state), self.train)
 
-    @property
-    def _bins(self) -> Tensor:
-        return torch.tensor([column.bin_width for column in self.modelled])
-
-    def _within_bins(self, x: Tensor, seed: int) -> Tensor:
-        """Where the model sees only bins, a drawn value lies anywhere in its bin."""
-        if not self._bins.any():
-            return x
-        return x + self._bins * (torch.rand(x.shape, generator=streams.generator(streams.stream(seed, "bins"))) - 0.5)
-
     def _given(self, given: Mapping[str, Any]) -> Table:
-        """One row, with NaN in the cells to draw."""
-        row: dict[str, Any] = {column.name: None for column in self.modelled}
-        for name, value in given.items():
-            alike = [own for own in row if own.casefold() == str(name).casefold()]
-            check_choice("A given column", name := alike[0] if len(alike) == 1 else str(name), list(row))
-            row[name] = value
+        """One row, with the given cells and those that follow from them, and NaN in the cells to draw."""
+        row = given_row(given, self.modelled)
         with silenced():
             table = self.read(pd.DataFrame([row]), decimal=".")
         for position, (column, values) in enumerate(zip(table.columns, table.values, strict=True)):
-            words = [level for level in column.levels if level != RARE]
             if row[column.name] is None:
                 table.x[0, position] = values[0] = np.nan  # an empty tick box would count as not ticked
-            elif column.levels and not values[0] < len(words):
-                check_choice(column.name, str(row[column.name]), words[:50])
-            elif np.isnan(values[0]):
-                expected = f"a time of the form {column.pattern}" if column.kind == "time" else "a number"
-                raise IwaeError(f"{column.name} is given as {row[column.name]!r}: it should be {expected}.")
+            else:
+                check_value(column, row[column.name], values[0])
+        table = table.with_decided_cells(self.rules)
+        check_rules(self.rules, table.rows(self.rules), given)
         return table
+
+
+def with_rules(
+    schema: Schema,
+    columns: Sequence[Column],
+    table: Table | None,
+    stated: Sequence[str] | None,
+    unwanted: Sequence[str] | None,
+) -> Schema:
+    """Returns the schema without the `unwanted` rules, and with those `stated` of the table. It lists the result."""
+    stated, unwanted = ([own] if isinstance(own, str) else list(map(str, own or ())) for own in (stated, unwanted))
+    rules = book.without(book.from_json(schema.rules), unwanted, columns)
+    if stated and table is not None:
+        rules = book.with_stated(rules, stated, table.rows(), table.sheet.people)
+    if rules:
+        log.info(book.describe(rules, columns))
+    return replace(schema, rules=book.to_json(rules))
 
 
 def check_tabular(schema: Schema) -> None:

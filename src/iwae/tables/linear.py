@@ -27,7 +27,7 @@ def fit_normal(vectors: Tensor, guess: Tensor, numbers: int) -> tuple[Tensor, Te
             drawn = (noise @ root.T).float()
             errors = drawn - conditional_mean(drawn.masked_fill(gaps, torch.nan), torch.zeros(size), precision)
             unexplained = errors.T @ errors / NOISE_ROWS
-    return mean, precision
+    return mean, precision.contiguous()  # as a checkpoint holds it, so that products round alike
 
 
 def conditional_mean(vectors: Tensor, mean: Tensor, precision: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Opening a table for its jobs. The file is read once, and training and writing both work on that copy."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,13 @@ from iwae.data.readers.load import training_data
 from iwae.data.readers.options import DataOptions
 from iwae.data.readers.read import open_table
 from iwae.models.run import Run
-from iwae.tables.jobs import Jobs, check_tabular
+from iwae.tables.jobs import Jobs, check_tabular, with_rules
 from iwae.tables.table import Table
 
 
-def load_for_training(source: Any, **options: Any) -> tuple[Data, Table]:
+def load_for_training(
+    source: Any, rules: Sequence[str] | None = None, no_rules: Sequence[str] | None = None, **options: Any
+) -> tuple[Data, Table]:
     """A table's rows, typed and all for training, and the table as a model of those types reads it."""
     options |= {"likelihood": "mixed", "validation_fraction": 0, "test_fraction": 0}
     request = Request(check(DataOptions, options))
@@ -25,7 +28,8 @@ def load_for_training(source: Any, **options: Any) -> tuple[Data, Table]:
     data = Data(*assemble_splits(source, None, None, replace(request, sheet=sheet)))
     check_tabular(schema := data.schema)
     with silenced():  # it has all been said once
-        return data, Table.read(sheet, Request(DataOptions(), schema.columns, schema, schema.table))
+        table = Table.read(sheet, Request(DataOptions(), schema.columns, schema, schema.table))
+    return Data(replace(data.train, schema=with_rules(schema, table.columns, table, rules, no_rules))), table
 
 
 def open_with_model(file: Path, run: Run, **options: Any) -> tuple[Jobs, Table]:

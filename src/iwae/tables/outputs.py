@@ -12,7 +12,9 @@ from iwae.base.progress import log
 from iwae.sheets.grid import Patch
 from iwae.sheets.sheet import Sheet
 from iwae.sheets.writing import NewTable, with_guards, write_back
+from iwae.tables.explaining import ODD_SCORE
 from iwae.tables.jobs import Jobs
+from iwae.tables.quality import describe_errors
 from iwae.tables.table import Table
 
 TYPED = (".xlsx", ".xlsm", ".parquet", ".pq")  # formats in which text is never run
@@ -41,15 +43,17 @@ def write_filled(
         write_back(target, sheet, patch := with_guards(fills, sheet.grid, target), table.labels)
         return patch
 
-    best = jobs.best(table)
-    written = write(path, filled := jobs.filled(table, best))
+    filling = jobs.fill(table)
+    written = write(path, filled := filling.best())
     if changes is not None:
         _changes(sheet, written).write(changes, labels=range(4), has_times=False)
     if level is not None:
-        for name, ends in zip(("low", "high"), jobs.intervals(table, level, best), strict=True):
+        for name, ends in zip(("low", "high"), filling.intervals(level), strict=True):
             write(beside(path, name), ends)
-    for number, drawn in enumerate(jobs.draws(table, draws, seed) if draws else (), start=1):
+    for number, drawn in enumerate(filling.draws(draws, seed) if draws else (), start=1):
         write(beside(path, str(number)), drawn)
+    if errors := [own for own, cells in zip(jobs.errors, table.cells, strict=False) if cells.position in filled]:
+        log.info(describe_errors(errors))
     if doubts := table.doubts(with_gaps=columns is None):
         log.info(f"Left as they are:{doubts}")
     if guarded := _count(written) - _count(filled):
@@ -62,13 +66,13 @@ def write_filled(
 
 
 def write_scores(jobs: Jobs, table: Table, path: Path) -> dict[str, Any]:
-    found = jobs.scores(table.x)
+    found = jobs.scores(table)
     notes = found["odd_cells"].tolist() if suffix(path) in TYPED else list(map(as_text, found["odd_cells"]))
     added = {"score": found["score"].astype(float).round(4).tolist(), "odd_cells": notes}
     write_back(path, table.sheet, with_guards({}, table.sheet.grid, path), table.labels, added)
     if doubts := table.doubts():
         log.info(f"In {table.sheet.origin}:{doubts}")
-    return {"rows": len(table.x), "rows_scoring_over_3": int((found["score"] > 3).sum())}
+    return {"rows": len(table.x), "rows_scoring_over_3": int((found["score"] > ODD_SCORE).sum())}
 
 
 def write_samples(

@@ -1,34 +1,87 @@
-"""How well gaps are filled, on cells that are hidden for the purpose."""
+"""How well gaps are filled, measured on cells that were hidden for the purpose."""
+
+import datetime
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from iwae.evaluation.estimate import rounded
-from iwae.tables.filling import MOST_DONORS, MOST_PROBES, Filler, hide
+from iwae.models.model import Model
+from iwae.sheets.columns import CLASSES, MOST_LISTED, Column
+from iwae.tables.space import Space
+from iwae.tables.values import as_rows, as_tensor, keeping_rules
 
-HIDDEN_SHARE, LEVEL = 0.2, 0.9
+FEWEST_CELLS = 5
+EVIDENCE = 2.0  # standard errors, by which filling has to beat the mean or the commonest class
 
 
-def filling_quality(filler: Filler, rows: Tensor, train: Tensor, seed: int) -> dict[str, float]:
-    """Returns the errors on cells that it hides, in standard deviations. `relative_error` is their mean."""
-    rows, space = rows[:MOST_PROBES], filler.space
-    shown = rows.masked_fill(hidden := hide(rows, HIDDEN_SHARE, seed + 1), torch.nan)
-    usual = space.cells(space.vectors(train[:MOST_DONORS]).nanmean(0, keepdim=True))
+class ColumnError(NamedTuple):
+    """An error is a root mean square, a share of wrong classes or, over orders of magnitude, a factor."""
 
-    def errors(filled: Tensor) -> Tensor:
-        wrong = (filled != rows).double()
-        wrong[:, space.numbers] = ((filled - rows)[:, space.numbers] / space.spread).double().square()
-        each = wrong.where(hidden, torch.nan).nanmean(0)
-        return each.where(space.is_class, each.sqrt())
+    column: Column
+    error: float
+    plain_error: float  # of the column's mean, or of its commonest class
+    cells: int
+    is_better: bool
 
-    ours, plain, (low, high) = errors(filler.best(shown, train)), errors(usual), filler.intervals(shown, LEVEL)
-    slack = 1e-4 * torch.tensor([column.step for column in filler.columns])
-    figures = {
-        "relative_error": (ours / plain)[plain > 0].mean(),
-        "rmse": ours[space.numbers].nanmean(),
-        "rmse_of_column_mean": plain[space.numbers].nanmean(),
-        "wrong_share": ours[space.classes].nanmean(),
-        "wrong_share_of_commonest": plain[space.classes].nanmean(),
-        "inside_90_interval": ((low - slack <= rows) & (rows <= high + slack))[hidden & filler.ordered].double().mean(),
-    }
-    return rounded({name: float(value) for name, value in figures.items()}) | {"hidden_cells": int(hidden.sum())}
+    def texts(self) -> tuple[str, str, str, str]:
+        """The column's name, both errors, and a remark."""
+        if self.cells < FEWEST_CELLS:
+            return self.column.name, "", "", "too few cells to tell"
+        remark = f"no better than its {'commonest class' if self.column.kind in CLASSES else 'mean'}"
+        return self.column.name, self._spelt(self.error), self._spelt(self.plain_error), remark * (not self.is_better)
+
+    def _spelt(self, error: float) -> str:
+        if self.column.kind in CLASSES:
+            return f"{error:.0%} wrong"
+        if self.column.kind == "time":
+            seconds = datetime.timedelta(seconds=round(error))
+            return f"{seconds.days:,} days" if seconds.days > 2 else str(seconds)
+        return "factor " * bool(self.column.log_unit) + (f"{error:,.0f}" if error >= 1000 else f"{error:.3g}")
+
+
+def column_errors(
+    model: Model, columns: Sequence[Column], space: Space, shown: Tensor, filled: Tensor, truth: Tensor, train: Tensor
+) -> Tensor:
+    """Returns each column's error, that of its mean, the count of cells, and the gain in standard errors.
+
+    `filled` are the best values for the rows `shown`, and `truth` holds the cells that were hidden from them.
+    """
+    filled = as_tensor(keeping_rules(model, space, as_rows(shown, columns), filled), columns).where(
+        shown.isnan(), shown
+    )
+    usual = space.cells(space.vectors(train).nanmean(0, keepdim=True), standardised=True)
+    filled, truth = (x.index_copy(1, space.numbers, space.standardised(x[:, space.numbers])) for x in (filled, truth))
+    ours, plain = (
+        (x - truth)
+        .double()
+        .square()
+        .where(~space.is_class, (x != truth).double())
+        .masked_fill(truth.isnan(), torch.nan)
+        for x in (filled.where(~filled.isnan(), usual), usual)
+    )
+    cells, gains = (~truth.isnan()).sum(0), plain.sqrt() - ours.sqrt()  # a few large squares would hide a clear gain
+    spread = (gains - gains.nanmean(0)).square().nanmean(0).sqrt()
+    errors = torch.stack([ours.nanmean(0), plain.nanmean(0)])
+    errors[:, space.numbers] = errors[:, space.numbers].sqrt() * space.spread
+    evidence = gains.nanmean(0) / (spread + 1e-9) * cells.sqrt()
+    return torch.cat([errors, torch.stack([cells, evidence])]).nan_to_num(0.0).float()
+
+
+def by_column(columns: Sequence[Column], figures: Tensor) -> list[ColumnError]:
+    """Reads the result of `column_errors`."""
+    found = []
+    for column, (ours, plain, cells, evidence) in zip(columns, figures.T.tolist(), strict=True):
+        unit, is_better = math.exp if column.log_unit else float, evidence > EVIDENCE and ours < 0.97 * plain
+        found.append(ColumnError(column, unit(ours), unit(plain), int(cells), is_better))
+    return found
+
+
+def describe_errors(errors: Sequence[ColumnError]) -> str:
+    lines = [("column", "filled", "mean or mode", ""), *(own.texts() for own in errors[:MOST_LISTED])]
+    widths = [min(max(map(len, cells)), 30) for cells in zip(*lines, strict=True)]
+    table = "".join("\n  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    more = f"\n  and {len(errors) - MOST_LISTED:,} more" * (len(errors) > MOST_LISTED)
+    return f"Errors on cells that were hidden from training:{table}{more}"

@@ -4,23 +4,25 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from iwae.base.errors import IwaeError
-from iwae.data.columns import first_present, for_model, from_model
+from iwae.data.columns import from_model
 from iwae.data.readers.column_roles import as_list
 from iwae.data.readers.examples import Request
-from iwae.data.readers.tabular import find_roles, read_columns
+from iwae.data.readers.tabular import find_roles, id_groups, read_columns
+from iwae.rules.keeping import Rule, deduced
+from iwae.rules.lookups import SameWithin
+from iwae.rules.rows import Rows
 from iwae.sheets.cells import Cells
 from iwae.sheets.columns import Column
 from iwae.sheets.grid import Fill, Patch
-from iwae.sheets.identifiers import value_of_each_person
 from iwae.sheets.names import find_column, name_finder
 from iwae.sheets.sheet import Sheet
 from iwae.sheets.summary import describe_doubts, why_not_filled
 from iwae.tables.rare_words import RareWords
 from iwae.tables.space import Space
+from iwae.tables.values import as_tensor
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Table:
         known = request.table or ()
         cells = [sheet.columns[position] for position in find_roles(sheet, request).features]
         columns = [column for column in known if column.modelled]
-        x = _as_tensor(values := read_columns(cells, columns), columns)
+        x = as_tensor(values := read_columns(cells, columns), columns)
         for row, position in x.isinf().nonzero()[:1].tolist():
             raise IwaeError(f"{cells[position].quote(row)}, beyond float32's 3.4e38. Correct it, or empty the cell.")
         find, taken = name_finder([own.name for own in sheet.columns]), {own.position for own in cells}
@@ -64,9 +66,20 @@ class Table:
         }
         return set(range(len(self.sheet.columns))) - amounts
 
+    def rows(self, rules: Sequence[Rule] | None = None) -> Rows:
+        """Returns the values for these rules to read. Without any, they are grouped by every column of ids."""
+        names = None if rules is None else {rule.group for rule in rules if isinstance(rule, SameWithin)}
+        return Rows.of(self.values, self.columns, id_groups(self.sheet, self.cells, self.columns, names))
+
+    def with_decided_cells(self, rules: Sequence[Rule]) -> "Table":
+        """Returns the table in which the gaps that the rules decide are known, to the model too."""
+        if not rules:
+            return self
+        return replace(self, values=(values := deduced(rules, self.rows(rules))), x=as_tensor(values, self.columns))
+
     def to_fill(self, names: Collection[str | int] | None) -> "Table":
-        """Prepares to fill these columns, or all. What never changes for a person is taken as known."""
-        sheet, fillable, values = self.sheet, self.fillable, self.values
+        """Prepares to fill these columns, or all."""
+        sheet, fillable = self.sheet, self.fillable
         if names is not None:
             wanted = as_list([names] if isinstance(names, str) else list(map(str, names)), sheet.names)
             fillable = {find_column(name, "columns", sheet.names, len(sheet.columns), sheet.origin) for name in wanted}
@@ -78,25 +91,20 @@ class Table:
             for position in fillable - self.fillable:
                 reason = reasons.get(position, "the model does not take it.")
                 raise IwaeError(f"Column {sheet.columns[position].name!r} cannot be filled, because {reason}")
-        if sheet.people is None:
-            return replace(self, fillable=fillable)
-        steady = (value_of_each_person(own, sheet.people) for own in values)
-        values = [
-            own if usual is None else first_present(own, usual) for own, usual in zip(values, steady, strict=True)
-        ]
-        return replace(self, values=values, x=_as_tensor(values, self.columns), fillable=fillable)
+        return replace(self, fillable=fillable)
 
     def completed(self, x: Tensor) -> list[np.ndarray]:
         """The table's own values, with those of x in the gaps."""
         return from_model(x.numpy(), self.columns, self.values)
 
     def patch(self, values: Sequence[np.ndarray], space: Space) -> Patch:
-        """The text of these values for each gap that is to be filled."""
+        """The text of these values for each gap that is to be filled. A gap whose value is NaN stays."""
         completed = dict(zip((own.position for own in self.cells), values, strict=True))
         patch, rare = {}, self.rare_words(space)
         for cells, column in self.typed:
             if cells.position in self.fillable and len(rows := np.flatnonzero(cells.gaps(column))):
                 own = completed[cells.position][rows] if column.modelled else np.zeros(len(rows))
+                rows, own = rows[~np.isnan(own)], own[~np.isnan(own)]
                 texts = np.array(cells.spell(own, column), object)
                 if column.levels:
                     texts[own == len(column.levels)] = ""  # a person's word that the model does not know
@@ -125,11 +133,3 @@ class Table:
                 others = [key for other, key in keys.items() if other is not cells]
                 found[cells.position] = RareWords(cells, np.flatnonzero(mask), self.x, space, people + others)
         return found
-
-
-def _as_tensor(values: Sequence[np.ndarray], columns: Sequence[Column]) -> Tensor:
-    x = np.empty((len(values), len(values[0])), np.float32)
-    with np.errstate(over="ignore"):
-        for position, own in enumerate(for_model(values, columns)):
-            x[position] = own
-    return torch.from_numpy(x).T.contiguous()

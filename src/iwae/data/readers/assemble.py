@@ -59,6 +59,7 @@ def assemble_splits(source: Any, validation: Any, test: Any, request: Request) -
         "reading": reading,
         "detected": json.dumps(first.detected),
         "suffix": source_suffix(source),
+        "rules": first.rules,
     }
     schema = replace(schema, train_hash=splits["train"].content_hash(), **origin)
     return [replace(splits[name], schema=schema) if name in splits else None for name in SPLITS]

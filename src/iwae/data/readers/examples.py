@@ -55,6 +55,7 @@ class Examples:
     column_numbers: Sequence[int] | None = None  # of the features in the source, from 1
     detected: dict[str, Any] = field(default_factory=dict)  # for `Schema.detected`
     table: tuple[Column, ...] | None = None
+    rules: str = "[]"  # for `Schema.rules`
 
     def __len__(self) -> int:
         return len(self.values)

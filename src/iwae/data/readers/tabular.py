@@ -1,6 +1,6 @@
 """From a table to examples: numbers alone where that is all it holds, and otherwise typed columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,10 +13,12 @@ from iwae.data.columns import for_model
 from iwae.data.readers.column_roles import Roles, as_text, assign_roles, attach, feature_names
 from iwae.data.readers.examples import Examples, Request
 from iwae.data.readers.float32 import narrowed
+from iwae.rules.book import find_rules, to_json
+from iwae.rules.rows import Rows
 from iwae.sheets.cells import Cells
-from iwae.sheets.column_types import holds_numbers, infer_column, with_waits
+from iwae.sheets.column_types import holds_numbers, infer_column, with_shares, with_waits
 from iwae.sheets.columns import Column
-from iwae.sheets.names import find_column
+from iwae.sheets.names import find_column, name_finder
 from iwae.sheets.sheet import Sheet, read_file, read_frame
 from iwae.sheets.summary import describe_doubts
 
@@ -51,7 +53,10 @@ def read_table(sheet: Sheet, request: Request) -> Examples:
         columns = _all_at_once([partial(_as_plain_numbers, own, request) for own in cells])
     else:
         columns = [column for column in examples.table if column.modelled]
-    values = for_model(read_columns(cells, columns), columns)
+    values = read_columns(cells, columns)
+    if examples.table is not None and request.table is None:
+        examples.rules = to_json(find_rules(Rows.of(values, columns, id_groups(sheet, cells, columns)), sheet.people))
+    values = for_model(values, columns)
     if request.sheet is None and (doubts := describe_doubts(sheet, list(zip(cells, columns, strict=True)))):
         log.warning(f"In {sheet.origin}:{doubts}")
     examples.columns = feature_names(sheet.names, [own.position for own in cells])
@@ -91,6 +96,18 @@ def read_columns(cells: Sequence[Cells], columns: Sequence[Column]) -> list[np.n
     return values
 
 
+def id_groups(
+    sheet: Sheet, cells: Sequence[Cells], columns: Sequence[Column], names: Collection[str] | None = None
+) -> dict[str, np.ndarray]:
+    """Groups the rows by each column whose values a model does not hold, such as ids. `names` limits the columns."""
+    held = {own.position for own, column in zip(cells, columns, strict=True) if not column.rare}
+    others = [own for own in sheet.columns if own.position not in held and own.raw.declared != "text"]
+    if names is None:
+        return {own.name: own.groups for own in others}
+    find = name_finder([own.name for own in others])
+    return {name: others[place].groups for name in names if (place := find(name)) is not None}
+
+
 def _is_typed(cells: Sequence[Cells], request: Request) -> bool:
     options = request.options
     if request.model or options.likelihood not in (None, "mixed"):
@@ -113,6 +130,7 @@ def _infer_table(sheet: Sheet, cells: Sequence[Cells], types: dict) -> tuple[Col
         find_column(name, "types", sheet.names, len(sheet.columns), sheet.origin): kind for name, kind in types.items()
     }
     columns = _all_at_once([partial(infer_column, own, given.get(own.position), sheet.people) for own in cells])
+    columns = list(map(with_shares, cells, columns))
     modelled = [(own, column) for own, column in zip(cells, columns, strict=True) if column.modelled]
     if not modelled:
         raise IwaeError(f"{sheet.origin} has only ids, free text and constants. Give a column another type in types.")
