@@ -1,11 +1,12 @@
 """Times the commands and the public functions on a small input and on one ten times the usual size.
 
-Each job has a process of its own, and its figures are the wall time and the peak memory. A command's include starting
-Python, and a function's do not. The inputs are random, and nothing was tuned to them.
+The figures are the wall time and the process's peak memory, on Linux. A command's time includes starting Python, and a
+function's does not. The inputs are random, and nothing was tuned to them.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -36,25 +37,59 @@ COMMANDS = {
         f"report table.safetensors --data table.csv {FEW}",
     ],
     "columns": [
-        "train --data table.csv --epochs 1 --out wide",
-        "sample wide --out rows.csv --count 20000",
+        "impute table.csv --out filled.csv --save-model wide.safetensors",
+        "sample wide.safetensors --out rows.csv --count 20000",
     ],
 }
-SETUP = """
-import time, iwae
+SETUPS = {
+    "images": """
 data, model = iwae.load_dataset("images.npy"), iwae.load("run/last.safetensors").model
 few = data.test[: max(len(data.test) // 200, 2)]
+labelled = iwae.load_dataset("labelled.npz", key="x", label_column="y")
+pixels = data.test.observed().reshape(-1, 1, 16, 16)
+activity, estimate = iwae.unit_activity(model, data.test), iwae.log_likelihood(model, data.test, 2)
+""",
+    "rows": """
+import pandas as pd
+frame = pd.read_csv("table.csv")
+""",
+}
+FUNCTIONS = {
+    "images": [
+        'iwae.load_dataset("images.npy")',
+        "iwae.mlp(data), iwae.conv(data), iwae.resnet(data), iwae.ladder(data)",
+        "iwae.fit(model, data, epochs=1)",
+        "iwae.log_likelihood(model, data.test, 50)",
+        "iwae.compare(estimate, estimate)",
+        "iwae.unit_activity(model, data.train)",
+        "iwae.prune(model, activity, 1e-9)",
+        'iwae.save(model, "m.safetensors"), iwae.load("m.safetensors"), iwae.warm_start(model, "m.safetensors")',
+        "model.encode(data.train)",
+        "model.sample(len(data.train))",
+        "model.log_weights(data.test[:10_000], 5)",
+        "iwae.linear_probe(model, labelled)",
+        "iwae.ais(model, few, steps=10)",
+        "iwae.bdmc(model, len(few), steps=10)",
+        "iwae.inference_gap(model, few, steps=10)",
+        "iwae.psnr(pixels, pixels / 2), iwae.dice(pixels, pixels), iwae.one_hot(pixels[:, 0].long(), 2)",
+        'iwae.write_predictions("predictions.h5", pixels)',
+    ],
+    "rows": [
+        "table = iwae.TableModel().fit(frame)",
+        "table.transform(frame)",
+        "table.intervals(frame)",
+        "table.draws(frame, 5)",
+        "table.explain(frame)",
+        "table.sample(len(frame))",
+    ],
+}
+# Each call's own peak of memory: Linux forgets the earlier one when 5 is written to clear_refs.
+TIMED = """
+open("/proc/self/clear_refs", "w").write("5")
 started = time.perf_counter()
+{}
+print("measured", time.perf_counter() - started, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
-FUNCTIONS = [
-    'iwae.load_dataset("images.npy")',
-    "iwae.fit(model, data, epochs=1)",
-    "iwae.log_likelihood(model, data.test, 50)",
-    "iwae.unit_activity(model, data.train)",
-    "model.encode(data.train)",
-    "iwae.ais(model, few, steps=10)",
-    "iwae.bdmc(model, len(few), steps=10)",
-]
 
 
 def write_input(kind: str, size: int, folder: Path) -> None:
@@ -64,7 +99,8 @@ def write_input(kind: str, size: int, folder: Path) -> None:
     values = rng.standard_normal((rows, 8), np.float32) @ rng.standard_normal((8, columns), np.float32)
     values += rng.standard_normal(values.shape, np.float32)
     if kind == "images":
-        np.save(folder / "images.npy", (values > 1).reshape(-1, 16, 16))
+        np.save(folder / "images.npy", images := (values > 1).reshape(-1, 16, 16))
+        np.savez(folder / "labelled.npz", x=images, y=values[:, :10].argmax(1))
         return
     frame = pd.DataFrame(values.round(2)).add_prefix("c")
     for name in frame.columns[::3]:
@@ -72,8 +108,8 @@ def write_input(kind: str, size: int, folder: Path) -> None:
     frame.mask(rng.random(frame.shape) < 0.1).to_csv(folder / "table.csv", index=False)
 
 
-def measure(arguments: list[str], folder: Path) -> tuple[float, float]:
-    """Returns the seconds, or those that the job itself prints last, and the peak MiB."""
+def run(arguments: list[str], folder: Path) -> tuple[float, float, str]:
+    """Returns the seconds, the peak MiB and the output of Python with these arguments."""
     with (folder / "output").open("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=output, stderr=output)
@@ -81,7 +117,16 @@ def measure(arguments: list[str], folder: Path) -> tuple[float, float]:
         seconds, text = time.perf_counter() - started, (folder / "output").read_text()
     if status:
         sys.exit(f"{arguments} failed:\n{text}")
-    return float(text.split()[-1]) if arguments[0] == "-c" else seconds, usage.ru_maxrss / 1024
+    return seconds, usage.ru_maxrss / 1024, text
+
+
+def measure(kind: str, size: int, folder: Path) -> list[tuple[float, float]]:
+    """Returns the seconds and the peak MiB of each command, and then of each function."""
+    figures = [run(["-m", "iwae", *command.format(size=size).split()], folder)[:2] for command in COMMANDS[kind]]
+    if kind in FUNCTIONS:
+        text = run(["-c", "import time, iwae" + SETUPS[kind] + "".join(map(TIMED.format, FUNCTIONS[kind]))], folder)[2]
+        figures += [(float(seconds), int(peak) / 1024) for seconds, peak in re.findall(r"measured (\S+) (\d+)", text)]
+    return figures
 
 
 def main() -> None:
@@ -90,22 +135,17 @@ def main() -> None:
     print("| Job | Small, s | Large, s | Growth | Small, MiB | Large, MiB |\n|---|---|---|---|---|---|")
     for kind in parser.parse_args().only:
         sizes = SIZES[kind]
-        jobs = {f"iwae {command}": ["-m", "iwae", *command.split()] for command in COMMANDS[kind]}
-        if kind == "images":
-            jobs |= {call: ["-c", f"{SETUP}{call}\nprint(time.perf_counter() - started)"] for call in FUNCTIONS}
+        titles = [*(f"iwae {command.format(size='N')}" for command in COMMANDS[kind]), *FUNCTIONS.get(kind, ())]
         print(f"| **{sizes[0]:,} and {sizes[1]:,} {kind}** | | | {sizes[1] / sizes[0]:.0f}x | | |")
-        with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1) as elsewhere:
-            for size in sizes:
-                Path(name, str(size)).mkdir()
+        results = []
+        for size in sizes:
+            with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as elsewhere:
                 # A child's peak memory starts at its parent's, so this process stays small.
-                elsewhere.submit(write_input, kind, size, Path(name, str(size))).result()
-            for title, arguments in jobs.items():
-                (small, small_peak), (large, large_peak) = (
-                    measure([part.replace("{size}", str(size)) for part in arguments], Path(name, str(size)))
-                    for size in sizes
-                )
-                figures = f"{small:.2f} | {large:.1f} | {large / small:.1f}x | {small_peak:.0f} | {large_peak:.0f}"
-                print(f"| `{title}` | {figures} |", flush=True)
+                elsewhere.submit(write_input, kind, size, Path(folder)).result()
+                results.append(measure(kind, size, Path(folder)))
+        for title, (small, small_peak), (large, large_peak) in zip(titles, *results, strict=True):
+            figures = f"{small:.2f} | {large:.1f} | {large / small:.0f}x | {small_peak:.0f} | {large_peak:.0f}"
+            print(f"| `{title}` | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ def sample(
         save_picture(out, pictures.data_grid(network, drawn, math.ceil(math.sqrt(count))))
     elif out.suffix.lower() == ".csv":
         names = schema.columns or [f"x{column + 1}" for column in range(drawn.shape[1])]
-        write_table(out, names, map(exports.number_cells, drawn.numpy()))
+        write_table(out, names, exports.number_rows(drawn.numpy()))
     else:
         with replacing(out) as file:
             np.save(file, drawn.numpy())

@@ -1,15 +1,17 @@
 """Per-example results as CSV, in the order of the input."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from iwae.base.csv_files import as_text, write_table
 from iwae.base.errors import IwaeError
 from iwae.base.files import PathLike
+from iwae.data.readers.examples import blocks
 from iwae.data.splits import Split
 from iwae.evaluation.estimate import Estimate
 from iwae.evaluation.probe import all_codes
@@ -53,8 +55,11 @@ def write_codes(
     _write(path, splits, names, codes)
 
 
-def number_cells(values: np.ndarray) -> list[str]:
-    return ["" if value != value else f"{value:.8g}" for value in values.tolist()]
+def number_rows(values: np.ndarray) -> Iterator[list[str]]:
+    """Yields each row's numbers with the digits that float32 needs. NaN is an empty cell."""
+    for _, part in blocks(values):
+        cells = pa.array(part.astype(np.float32).ravel(), from_pandas=True).cast(pa.string()).fill_null("")
+        yield from cells.to_numpy(zero_copy_only=False).reshape(part.shape).tolist()
 
 
 def _write(path: PathLike, splits: Mapping[str, Split], names: Sequence[str], values: Tensor) -> None:
@@ -70,7 +75,6 @@ def _write(path: PathLike, splits: Mapping[str, Split], names: Sequence[str], va
                 cell for part, size in filled for cell in ([None] * size if part is None else part.tolist())
             ]
     # The built-in sets number each split from 1, so theirs stay apart.
-    order = np.argsort(rows) if len(np.unique(rows)) == len(rows) else range(len(rows))
-    numbers = values.cpu().numpy()
-    lines = ([*(as_text(column[i]) for column in columns.values()), *number_cells(numbers[i])] for i in order)
-    write_table(path, [*columns, *names], lines)
+    order = np.argsort(rows) if len(np.unique(rows)) == len(rows) else np.arange(len(rows))
+    lines = zip(order.tolist(), number_rows(values.cpu().numpy()[order]), strict=True)
+    write_table(path, [*columns, *names], ([as_text(own[i]) for own in columns.values()] + cells for i, cells in lines))

@@ -10,7 +10,7 @@ import numpy as np
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log
 from iwae.rules.finding_formulas import find_equations, find_orders
-from iwae.rules.finding_lookups import find_lookups, find_same_within
+from iwae.rules.finding_lookups import find_lookups, find_same_within, whole_lookup
 from iwae.rules.formulas import Formula
 from iwae.rules.keeping import Rule
 from iwae.rules.lookups import Lookup, SameWithin
@@ -40,7 +40,9 @@ def find_rules(table: Rows, people: np.ndarray | None) -> list[Rule]:
     chosen = chosen[distinct] if len(distinct) > len(chosen) / 2 else chosen
     related = [set(rule.positions) for rule in rules if rule.result is not None]
     lookups = find_lookups(table.take(chosen), exact, None if people is None else people[chosen]) if exact else []
-    rules += [rule for rule in lookups if rule.leaves_empty or not any(set(rule.positions) <= own for own in related)]
+    for rule in lookups:
+        if rule.leaves_empty or not any(set(rule.positions) <= own for own in related):
+            rules.append(whole_lookup(table, rule.key, rule.column, people) if rule.whole else rule)  # from all rows
     # Rows of one id mostly stand together, so these are the first rows and not a spread.
     return [*rules, *find_same_within(table.take(np.arange(min(len(table), MOST_ROWS))), searched)]
 

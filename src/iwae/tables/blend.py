@@ -4,25 +4,18 @@ A softmax weighs them. Its few parameters are fitted on cells that training neve
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from iwae.tables.space import Space
+from iwae.training.optimizers.fused_adam import CpuAdam
 
 NEIGHBOURS = 64
-STEPS, RATE = 20, 0.25
+STEPS, RATE = 30, 0.25
 SHARED_PENALTY, COLUMN_PENALTY = 0.5, 4.0
-ADAM: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0.0,
-    "amsgrad": False,
-    "maximize": False,
-}
+ADAM = {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
 Weights = dict[str, Tensor]
 
 
@@ -95,26 +88,17 @@ def fit_weights(space: Space, evidence: Evidence, truth: Tensor, donors: int) ->
     start = first_weights(evidence, donors)
     penalties = {name: COLUMN_PENALTY if name.startswith("column") else SHARED_PENALTY for name in start}
     weights = {name: value.clone().requires_grad_() for name, value in start.items()}
-    m, v = ([torch.zeros_like(value) for value in start.values()] for _ in range(2))
-    counts = [torch.zeros(()) for _ in start]
+    theta = list(weights.values())
+    adam = CpuAdam(theta, list(map(torch.zeros_like, theta)), list(map(torch.zeros_like, theta)), 0, decoupled=False)
     for step in range(STEPS):
         with torch.enable_grad():
-            loss = (
-                space.by_column((blended(weights, space, evidence, hidden > 0) - truth).square()) * importance
-            ).sum()
-            loss += sum(penalties[name] * (value - start[name]).square().sum() for name, value in weights.items())
-            gradients = torch.autograd.grad(loss, list(weights.values()))
-        with torch.no_grad():  # the function, because an `Optimizer` first spends a second importing the compiler
-            adam(
-                list(weights.values()),
-                list(gradients),
-                m,
-                v,
-                [],
-                counts,
-                lr=RATE * min(1, 3 * (1 - step / STEPS)),
-                **ADAM,
-            )
+            errors = space.by_column((blended(weights, space, evidence, hidden > 0) - truth).square())
+            prior = sum(penalties[name] * (value - start[name]).square().sum() for name, value in weights.items())
+            gradients = torch.autograd.grad((errors * importance).sum() + prior, theta)
+        for value, gradient in zip(theta, gradients, strict=True):
+            value.grad = gradient.contiguous()
+        adam.param_groups[0].update(ADAM, lr=RATE * min(1, 3 * (1 - step / STEPS)))
+        adam.step()
     return {name: value.detach() for name, value in weights.items()}
 
 

@@ -12,7 +12,7 @@ from iwae.data.readers.column_roles import as_list
 from iwae.data.readers.examples import Request
 from iwae.data.readers.tabular import find_roles, id_groups, read_columns
 from iwae.rules.keeping import Rule, deduced
-from iwae.rules.lookups import SameWithin
+from iwae.rules.lookups import Lookup, SameWithin
 from iwae.rules.rows import Rows
 from iwae.sheets.cells import Cells
 from iwae.sheets.columns import Column
@@ -34,6 +34,7 @@ class Table:
     x: Tensor
     left_out: list[tuple[Cells, Column]]  # the columns that the model knows, but does not take
     fillable: set[int]  # the positions in the sheet of the columns whose gaps are to be filled
+    rules: Sequence[Rule] = ()
 
     @classmethod
     def read(cls, sheet: Sheet, request: Request) -> "Table":
@@ -75,7 +76,9 @@ class Table:
         """Returns the table in which the gaps that the rules decide are known, to the model too."""
         if not rules:
             return self
-        return replace(self, values=(values := deduced(rules, self.rows(rules))), x=as_tensor(values, self.columns))
+        return replace(
+            self, values=(values := deduced(rules, self.rows(rules))), x=as_tensor(values, self.columns), rules=rules
+        )
 
     def to_fill(self, names: Collection[str | int] | None) -> "Table":
         """Prepares to fill these columns, or all."""
@@ -131,5 +134,14 @@ class Table:
         for cells, mask in is_rare.items():
             if mask.any():
                 others = [key for other, key in keys.items() if other is not cells]
-                found[cells.position] = RareWords(cells, np.flatnonzero(mask), self.x, space, people + others)
+                keys_of_rules = self._deciding(self.cells.index(cells))
+                found[cells.position] = RareWords(
+                    cells, np.flatnonzero(mask), self.x, space, keys_of_rules or people + others
+                )
         return found
+
+    def _deciding(self, position: int) -> list[np.ndarray]:
+        """For each column or id that decides this column by a rule: a number for each of its values, or -1."""
+        rules = [rule for rule in self.rules if isinstance(rule, Lookup | SameWithin) and rule.column == position]
+        lookups = [self.cells[rule.key].groups for rule in rules if isinstance(rule, Lookup) and rule.whole]
+        return lookups + list(self.rows(rules).groups.values())

@@ -79,7 +79,7 @@ class SplitFeed(IndexedFeed):
         size, k = settings.batch_size, settings.k
         pixel_key, noise_key = (streams.stream(settings.seed, purpose, epoch) for purpose in ("pixels", "noise"))
         widest = max(self.split.shape[1], k * max(100, sum(map(len, self.columns))))
-        order, count = self.order(epoch), size * max(1, cells_at_once(self.like.device, 2**17) // (size * widest))
+        order, count = self.order(epoch), size * max(1, cells_at_once(self.like.device, 2**18) // (size * widest))
         addresses = placed(order, self.like.device)
         for first in range(start * size, self.used, count):
             examples, there = order[first : first + count], addresses[first : first + count]

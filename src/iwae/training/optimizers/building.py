@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from iwae.base.errors import IwaeError
 from iwae.base.import_paths import label
 from iwae.models.run import Run
+from iwae.training.optimizers.fused_adam import CpuAdam
 from iwae.training.optimizers.own import OwnOptimizer
 from iwae.training.optimizers.released_adam import ReleasedAdam
 from iwae.training.optimizers.soap import Soap, layers_of
@@ -84,9 +85,12 @@ def build_optimizer(run: Run, settings: Settings) -> Any:
     parameters = trainable(run)
     if settings.optimizer == "soap":
         return Soap(parameters, run.optimizer_state, run.step, settings.precision == "bf16")
-    if settings.optimizer == "released_adam":
+    theta = list(parameters.values())
+    if settings.optimizer == "released_adam" or (settings.optimizer in BETAS and theta[0].is_cpu):
         m, v = ([run.optimizer_state[f"{name}/{slot}"] for name in parameters] for slot in _slots(settings))
-        return ReleasedAdam(list(parameters.values()), m, v, run.step)
+        if settings.optimizer == "released_adam":
+            return ReleasedAdam(theta, m, v, run.step)
+        return CpuAdam(theta, m, v, run.step, decoupled=settings.optimizer == "adamw")
     kind, fused = TORCH[str(settings.optimizer)], settings.optimizer in BETAS
     optimizer = kind(parameters.values(), **settings.hyperparameters(0.0), **({"fused": True} if fused else {}))
     for name, parameter in parameters.items():

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
+
+from iwae.training.optimizers.fused_adam import adam_step
 
 
 class ReleasedAdam:
@@ -45,8 +46,6 @@ class ReleasedAdam:
             self._usual_adam(self.waiting, 0.0, group["betas"][0], group["betas"][1], group["weight_decay"])
             self.waiting = None
 
-    @torch.no_grad()
     def _usual_adam(self, g: list[Any], lr: Any, b1: float, b2: float, decay: float) -> None:
-        """Calls PyTorch's one-pass kernel, which takes a third of the time that separate operations do."""
-        fixed = {"eps": self.param_groups[0]["eps"], "fused": True, "amsgrad": False, "maximize": False}
-        adam(self.theta, g, self.m, self.v, [], self.saturated, lr=lr, beta1=b1, beta2=b2, weight_decay=decay, **fixed)
+        group = self.param_groups[0] | {"lr": lr, "betas": (b1, b2), "weight_decay": decay}
+        adam_step(self.theta, g, self.m, self.v, self.saturated, group)
