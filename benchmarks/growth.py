@@ -46,7 +46,7 @@ SETUPS = {
 data, model = iwae.load_dataset("images.npy"), iwae.load("run/last.safetensors").model
 few = data.test[: max(len(data.test) // 200, 2)]
 labelled = iwae.load_dataset("labelled.npz", key="x", label_column="y")
-pixels = data.test.observed().reshape(-1, 1, 16, 16)
+pixels = data.test.observed().reshape(1, -1, 256)
 activity, estimate = iwae.unit_activity(model, data.test), iwae.log_likelihood(model, data.test, 2)
 """,
     "rows": """
@@ -70,8 +70,8 @@ FUNCTIONS = {
         "iwae.linear_probe(model, labelled)",
         "iwae.ais(model, few, steps=10)",
         "iwae.bdmc(model, len(few), steps=10)",
-        "iwae.inference_gap(model, few, steps=10)",
-        "iwae.psnr(pixels, pixels / 2), iwae.dice(pixels, pixels), iwae.one_hot(pixels[:, 0].long(), 2)",
+        "iwae.inference_gap(model, few, iwae.log_likelihood(model, few, 50), steps=10)",
+        "iwae.psnr(pixels, pixels / 2), iwae.dice(pixels, pixels), iwae.one_hot(pixels.long(), 2)",
         'iwae.write_predictions("predictions.h5", pixels)',
     ],
     "rows": [
@@ -116,7 +116,7 @@ def run(arguments: list[str], folder: Path) -> tuple[float, float, str]:
         _, status, usage = os.wait4(process.pid, 0)
         seconds, text = time.perf_counter() - started, (folder / "output").read_text()
     if status:
-        sys.exit(f"{arguments} failed:\n{text}")
+        sys.exit(f"A job failed:\n{text}")
     return seconds, usage.ru_maxrss / 1024, text
 
 

@@ -45,7 +45,7 @@ def populations(folder: Path) -> dict[str, Population]:
 
 
 def study(population: Population, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Returns some rows, and those rows with 40% of three columns missing, depending on the outcome and another column."""
+    """Returns some rows, and the same with 40% of three columns missing, by the outcome and another column."""
     rng = np.random.default_rng(seed)
     rows = population.table.iloc[rng.integers(len(population.table), size=ROWS)].reset_index(drop=True)
     outcome, other = stats.zscore(rows.iloc[:, [0, 4]].to_numpy()).T

@@ -15,7 +15,8 @@ from table_sets import classes_of
 
 MICE = """
 arguments <- commandArgs(TRUE)
-draws <- mice::mice(read.csv(arguments[1]), m = as.integer(arguments[3]), method = arguments[2], print = FALSE, seed = 0)
+table <- read.csv(arguments[1])
+draws <- mice::mice(table, m = as.integer(arguments[3]), method = arguments[2], print = FALSE, seed = 0)
 write.csv(mice::complete(draws, "long"), arguments[1], row.names = FALSE)
 """
 
@@ -77,7 +78,7 @@ def mice(frame: pd.DataFrame, method: str, count: int) -> list[pd.DataFrame]:
 
 
 def outlier_scores(train: np.ndarray, test: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Scores on standardised columns. Without `test`, they are of the training rows, each left out of its neighbours."""
+    """Scores on standardised columns. Without `test`, they are of the training rows, without themselves."""
     scaler = StandardScaler().fit(train)
     train, test = scaler.transform(train), None if test is None else scaler.transform(test)
     distances = NearestNeighbors(n_neighbors=min(100, len(train) - 1)).fit(train).kneighbors(test)[0]

@@ -71,13 +71,17 @@ class Chunker:
 
 def in_chunks(work: Callable[[Tensor], Tensor], x: Tensor, width: int, title: str = "") -> Tensor:
     """Applies work to a tensor's rows, for each of which it holds `width` values. A `title` shows the progress."""
-    results = []
+    size, results = rows_at_once(x.device, width), None
     with Progress(title, len(x), "rows") if title else nullcontext() as progress:
-        for part in x.split(rows_at_once(x.device, width)):
-            results.append(work(part))
+        for first in range(0, max(len(x), 1), size):
+            result = work(x[first : first + size])
+            # One tensor for all: small results between large temporaries would keep the freed memory from being reused.
+            results = result.new_empty(len(x), *result.shape[1:]) if results is None else results
+            results[first : first + size] = result
             if progress is not None:
-                progress.advance(len(part))
-    return torch.cat(results)
+                progress.advance(len(result))
+    assert results is not None
+    return results
 
 
 def rows_at_once(device: torch.device, width: int) -> int:

@@ -18,7 +18,7 @@ from iwae.data.dataset import Data
 from iwae.data.inputs import model_input
 from iwae.data.seen_rows import SeenRows
 from iwae.data.splits import Split
-from iwae.models.chunking import LEAST_WIDTH, Chunker, rows_at_once
+from iwae.models.chunking import LEAST_WIDTH, Chunker, in_chunks
 from iwae.models.densities import full_precision
 from iwae.models.likelihood_registry import make_likelihood
 from iwae.models.likelihoods import Outputs
@@ -162,20 +162,14 @@ class Model(nn.Module):
             raise IwaeError(f"count is {count}, but condition has {rows} rows. Leave count out, or pass one row.")
         context = None if context is None else context.expand(count, *context.shape[1:])
         rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else streams.stream(seed, "samples"))
-        # Sized as on a CPU everywhere, since the chunks decide which numbers each example gets from the seed.
-        size, examples = rows_at_once(torch.device("cpu"), max(self.schema.features or 0, LEAST_WIDTH)), None
+
+        def draw(rows: Tensor) -> Tensor:
+            choice = drawn(rng_noise(rng, len(rows)), self.units, self.like)
+            outputs = self.generate(len(rows), choice, None if context is None else context[rows]).outputs
+            return (self.likelihood.mean(outputs) if mean else self.likelihood.draw(outputs, rng)).squeeze(1)
+
         with self.evaluating():
-            for first in range(0, count, size):
-                rows = min(size, count - first)
-                choice = drawn(rng_noise(rng, rows), self.units, self.like)
-                outputs = self.generate(
-                    rows, choice, None if context is None else context[first : first + rows]
-                ).outputs
-                part = (self.likelihood.mean(outputs) if mean else self.likelihood.draw(outputs, rng)).squeeze(1)
-                examples = part.new_empty(count, *part.shape[1:]) if examples is None else examples
-                examples[first : first + rows] = part
-        assert examples is not None
-        return examples
+            return in_chunks(draw, torch.arange(count), max(self.schema.features or 0, LEAST_WIDTH))
 
     def encode(self, x: Any, *, layer: int = 1, seed: int = 0) -> Tensor:
         """Returns each example's code, as [examples, units]: the posterior mean, with other layers at their means.

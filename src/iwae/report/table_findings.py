@@ -34,7 +34,7 @@ class TableFindings:
 def study_table(run: Run, data: Data, seed: int) -> TableFindings:
     jobs, splits = Jobs.for_splits(run, data), list(dict.fromkeys(data.splits().values()))
     total, modelled = sum(map(len, splits)), jobs.modelled
-    counts = sum(part.isnan().sum(0) for split in splits for part in split.values.split(100_000))
+    counts = torch.stack([part.isnan().sum(0) for split in splits for part in split.values.split(100_000)]).sum(0)
     shares = iter((counts / total).tolist())
     # The data hold only the modelled columns. The others' gaps were counted when the table was read.
     columns = [
@@ -52,7 +52,7 @@ def study_table(run: Run, data: Data, seed: int) -> TableFindings:
     figures = {"samples": column_plots.marginals(modelled, plotted, drawn)}
     if len(modelled) > 1:
         figures["correlations"] = column_plots.correlations(modelled, plotted, drawn)
-    if gaps := {str(column["name"]): float(column["gaps"]) for column in columns if column["gaps"]}:  # type: ignore[arg-type]
+    if gaps := {str(column["name"]): float(column["gaps"]) for column in columns if column["gaps"]}:
         figures["gaps"] = column_plots.gaps(gaps)
     scores = explained(jobs.scorer, real, as_rows(real, modelled), with_values=False)
     oddest = [

@@ -132,7 +132,9 @@ def _promising(keys: Keys, matrix: np.ndarray) -> np.ndarray:
 def _values(rows: Rows, key: int, column: int, keys: Keys, tests: int) -> Iterator[Lookup]:
     found = Agreement(keys, rows.values[column])
     storable, own = keys.can_store & ~np.isnan(found.usual), rows.columns[column]
-    if found.is_whole() and storable.any():
+    # Numbers serve as codes only where they are whole, and most of them recur.
+    are_codes = rows.columns[key].kind in ("count", "ordinal") and found.sizes @ storable > 0.6 * found.total
+    if (rows.columns[key].levels or are_codes) and found.is_whole() and storable.any():
         yield Lookup(key, column, _cases(keys, found.usual, storable), whole=True)
         return
     is_fixed = found.single_keys(tests) & storable & (found.usual != len(own.levels) - 1 if own.rare else True)

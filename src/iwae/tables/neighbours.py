@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from iwae.models.chunking import in_chunks
 from iwae.tables.space import Space
 
 DEVIATIONS_IN_A_RANGE = 6
@@ -25,12 +26,13 @@ class Neighbours:
 
     def distances(self, x: Tensor, count: int, skip_itself: bool = False) -> Tensor:
         """Returns the distances to the `count` nearest rows, as root mean squares over the cells that are present."""
-        found = []
-        for part in x.split(ROWS_AT_ONCE):
+
+        def search(part: Tensor) -> Tensor:
             nearest = self.squares(part).topk(min(count + 1, self.known.shape[1]), largest=False).values.clamp(min=0)
             nearest = nearest[:, 1:].where((nearest[:, :1] < 1e-9) & skip_itself, nearest[:, :-1])
-            found.append((nearest / (~part.isnan()).sum(1, keepdim=True).clamp(min=1)).sqrt())
-        return torch.cat(found)
+            return (nearest / (~part.isnan()).sum(1, keepdim=True).clamp(min=1)).sqrt()
+
+        return in_chunks(search, x, self.known.shape[1])
 
     def nearness(self, train: Tensor, drawn: Tensor) -> Tensor:
         """The figures that NEARNESS names, where the rows to search are those of `train`."""

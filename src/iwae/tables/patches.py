@@ -41,7 +41,7 @@ class Filling:
 
     @cached_property
     def _proposed(self) -> Tensor:
-        table, rare = self.table, self.table.rare_words(self.space)
+        table, rare = self.table, self.table.rare_words(self.space, self.table.values)
         accuracies = {i: rare[own.position].accuracy() for i, own in enumerate(table.cells) if own.position in rare}
         return self.filler.best(table.x, accuracies=accuracies)
 

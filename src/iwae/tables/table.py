@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from iwae.base.errors import IwaeError
@@ -103,7 +104,7 @@ class Table:
     def patch(self, values: Sequence[np.ndarray], space: Space) -> Patch:
         """The text of these values for each gap that is to be filled. A gap whose value is NaN stays."""
         completed = dict(zip((own.position for own in self.cells), values, strict=True))
-        patch, rare = {}, self.rare_words(space)
+        patch, rare = {}, self.rare_words(space, values)
         for cells, column in self.typed:
             if cells.position in self.fillable and len(rows := np.flatnonzero(cells.gaps(column))):
                 own = completed[cells.position][rows] if column.modelled else np.zeros(len(rows))
@@ -121,8 +122,11 @@ class Table:
         typed = [(own, column) for own, column in self.typed if column.modelled or own.position not in self.fillable]
         return describe_doubts(self.sheet, typed, with_gaps)
 
-    def rare_words(self, space: Space) -> dict[int, RareWords]:
-        """Returns the rare words of each column that holds some, by its position in the sheet."""
+    def rare_words(self, space: Space, values: Sequence[np.ndarray]) -> dict[int, RareWords]:
+        """Returns the rare words of each column that holds some, by its position in the sheet.
+
+        `values` are the table's, as far as they are filled.
+        """
         is_rare = {
             cells: cells.read_as(column) == len(column.levels) - 1
             for cells, column in zip(self.cells, self.columns, strict=True)
@@ -134,14 +138,16 @@ class Table:
         for cells, mask in is_rare.items():
             if mask.any():
                 others = [key for other, key in keys.items() if other is not cells]
-                keys_of_rules = self._deciding(self.cells.index(cells))
-                found[cells.position] = RareWords(
-                    cells, np.flatnonzero(mask), self.x, space, keys_of_rules or people + others
-                )
+                tied = self._tied_by_rules(self.cells.index(cells), values)
+                found[cells.position] = RareWords(cells, np.flatnonzero(mask), self.x, space, tied or people + others)
         return found
 
-    def _deciding(self, position: int) -> list[np.ndarray]:
-        """For each column or id that decides this column by a rule: a number for each of its values, or -1."""
-        rules = [rule for rule in self.rules if isinstance(rule, Lookup | SameWithin) and rule.column == position]
-        lookups = [self.cells[rule.key].groups for rule in rules if isinstance(rule, Lookup) and rule.whole]
-        return lookups + list(self.rows(rules).groups.values())
+    def _tied_by_rules(self, position: int, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """For each column or id that decides this column, or that it decides: a number for each value, or -1."""
+        rules = [
+            rule for rule in self.rules if isinstance(rule, SameWithin) or (isinstance(rule, Lookup) and rule.whole)
+        ]
+        deciding, name = [rule for rule in rules if rule.column == position], self.columns[position].name
+        others = [rule.key for rule in deciding if isinstance(rule, Lookup)]
+        others += [rule.column for rule in rules if isinstance(rule, SameWithin) and rule.group == name]
+        return [*(pd.factorize(values[other])[0] for other in others), *self.rows(deciding).groups.values()]

@@ -46,8 +46,9 @@ def keeping_rules(
 
     def ranking(position: int, chosen: np.ndarray) -> np.ndarray:
         x = proposed[torch.from_numpy(chosen)].index_fill(1, torch.tensor(position), torch.nan)
-        chances = inference.expectations(model, space, x, 8)[:, space.places(position)]
-        logs = chances[:, : chances.shape[1] - bool(rows.columns[position].rare)].clamp(min=1e-30).log()
+        logs = inference.expectations(model, space, x, 8)[:, space.places(position)].clamp(min=1e-30).log()
+        if rows.columns[position].rare:  # a word that the model cannot name comes last
+            logs[:, -1] = -torch.inf
         return (logs if rng is None else with_gumbel_noise(logs, rng)).argsort(1, descending=True).numpy()
 
     return keeping.completed(rules_of(model), rows, from_model(proposed.numpy(), rows.columns, known), ranking)

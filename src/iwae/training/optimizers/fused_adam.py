@@ -37,9 +37,9 @@ def adam_step(
     group: Mapping[str, Any],
     decoupled: bool = False,
 ) -> None:
-    """Takes one step, with a bias correction for so many steps. Other devices than the CPU add one to `counts` first."""
-    (beta1, beta2), fixed = group["betas"], {"amsgrad": False, "maximize": False}
-    values = {name: group[name] for name in ("lr", "eps", "weight_decay")} | {"beta1": beta1, "beta2": beta2} | fixed
+    """Takes one step, with the bias correction for so many. Other devices than the CPU add one to `counts` first."""
+    values: dict[str, Any] = {name: group[name] for name in ("lr", "eps", "weight_decay")}
+    values |= {"beta1": group["betas"][0], "beta2": group["betas"][1], "amsgrad": False, "maximize": False}
     if theta[0].is_cpu:
         (torch._fused_adamw_ if decoupled else torch._fused_adam_)(theta, gradients, m, v, [], counts, **values)
     else:  # there the tensors have to be grouped by their type
