@@ -47,10 +47,12 @@ nav:
   - How to:
       - docs/how-to/samples.md
       - docs/how-to/rescue.md
+      - docs/how-to/pool.md
       - docs/how-to/share.md
       - docs/how-to/cite.md
       - docs/own-data.md
       - docs/tables.md
+      - docs/rules.md
       - docs/models.md
       - docs/own-networks.md
       - docs/sweeps.md
@@ -64,4 +66,4 @@ nav:
       - docs/diagnostics.md
       - docs/api.md
       - CHANGELOG.md
-  - Background: [docs/method.md, docs/estimators.md, docs/results.md, docs/performance.md, docs/development.md]
+  - Background: [docs/method.md, docs/estimators.md, docs/results.md, docs/table-results.md, docs/performance.md, docs/development.md]

@@ -51,3 +51,11 @@ def test_the_table_tutorial(tmp_path):
     assert "W042" in oddest.tolist() and "alcohol" in oddest["odd_cells"]
     assert pd.read_csv(work / "new.csv")["cultivar"].tolist() == ["B"] * 100
     assert "The oddest rows" in (work / "wine.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_pooled_regression(tmp_path):
+    (tmp_path / "work").mkdir()
+    printed = follow(ROOT / "docs/how-to/pool.md", Project(tmp_path / "work"))
+    rows = [list(map(float, row)) for row in re.findall(r"^(?:bmi|bp|s5) +(\S+) +(\S+) +(\S+)$", printed, re.MULTILINE)]
+    assert len(rows) == 3 and all(abs(slope - truth) < margin < 0.7 * truth for slope, margin, truth in rows)

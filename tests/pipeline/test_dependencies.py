@@ -19,8 +19,8 @@ from iwae.pipeline.paths import PACKAGE
 from tests.helpers import ROOT
 
 # Each may import only from those before it.
-LAYERS = ["base", "sheets", "data", "models", "objectives.py", "kernels", "evaluation", "training", "runs", "tables"]
-LAYERS += ["report", "extras", "pipeline", "project", "cli", "__main__.py"]
+LAYERS = ["base", "sheets", "rules", "data", "models", "objectives.py", "kernels", "evaluation", "training", "runs"]
+LAYERS += ["tables", "report", "extras", "pipeline", "project", "cli", "__main__.py"]
 APART = {"training": "evaluation", "runs": "evaluation"}
 SOURCES = Sources()
 

@@ -57,6 +57,7 @@ def sample(
         Path | None, Option(help="A .png or .jpg grid, a table, or a .npy file. Default: samples.png or .csv.")
     ] = None,
     count: Annotated[int, Option("--count", "-n", min=1, help="How many examples to draw.")] = 100,
+    temperature: Annotated[float, Option(min=0, help="Below 1, the priors are narrower. Not for a table.")] = 1.0,
     given: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Holds in every row of a table.")] = None,
     data: Annotated[
         Path | None, Option(help="A model's training table, to see how near the samples come to it.")
@@ -86,6 +87,8 @@ def sample(
     run = None if suffix(model) in TABLES else inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device)
     is_for_a_table = given or data or rule or no_rule
     if run is None or is_for_a_table or (run.model.schema.table and (out is None or out.suffix.lower() != ".npy")):
+        if temperature != 1:
+            raise IwaeError("A table's samples keep its own distribution, so they have no --temperature. Leave it out.")
         reading, out = table_commands.Reading(inputs.reading_options(read), rule, no_rule), out or Path("samples.csv")
         table_commands.sample_rows(model, run, data, out, count, given or [], save_model, reading, seed, device)
         return
@@ -98,7 +101,7 @@ def sample(
     grids = [".png", ".jpg", ".jpeg"] if schema.image_shape else []
     outputs.check_output(out, [*grids, ".csv", ".npy"], model)
     outputs.check_not_training_data(out, schema)
-    drawn = network.sample(count, seed=seed, mean=out.suffix.lower() in grids).cpu()
+    drawn = network.sample(count, seed=seed, mean=out.suffix.lower() in grids, temperature=temperature).cpu()
     if out.suffix.lower() in grids:
         save_picture(out, pictures.data_grid(network, drawn, math.ceil(math.sqrt(count))))
     elif out.suffix.lower() == ".csv":

@@ -18,6 +18,8 @@ NOT_CONSULTED = ("log_prior", "log_joint", "log_conditional", "log_posterior", "
 
 
 class Chain(Model):
+    is_chain = True
+
     def __init__(self, data: Data, encoders: Sequence[nn.Module], decoders: Sequence[nn.Module]) -> None:
         super().__init__(data)
         self.encoders, self.decoders = nn.ModuleList(encoders), nn.ModuleList(decoders)

@@ -1,9 +1,10 @@
 """The base of every model. A subclass says how to walk it, and everything else follows from that."""
 
 import math
-from collections.abc import Iterator, Sequence
+import numbers
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,9 +21,10 @@ from iwae.data.seen_rows import SeenRows
 from iwae.data.splits import Split
 from iwae.models.chunking import LEAST_WIDTH, Chunker, in_chunks
 from iwae.models.densities import full_precision
+from iwae.models.inpainting import inpainted
 from iwae.models.likelihood_registry import make_likelihood
 from iwae.models.likelihoods import Outputs
-from iwae.models.trace import Choice, Noise, Pick, Trace, at_mean, drawn, rng_noise
+from iwae.models.trace import Choice, Noise, Pick, Trace, at_mean, drawn, given_or_central, rng_noise, tempered
 
 
 class Model(nn.Module):
@@ -30,6 +32,7 @@ class Model(nn.Module):
 
     context: nn.Module | None
     seen_rows: tuple[SeenRows, ...] = ()  # a record for each set of examples that it was trained on
+    is_chain = False  # whether x depends on the upper layers only through the lower ones
     spares_a_unit = False  # whether pruning leaves a dead layer its most active unit, and does not refuse
 
     def __init__(self, data: Data) -> None:
@@ -143,7 +146,13 @@ class Model(nn.Module):
         return self.infer(x, draw, k, self.observe(condition)[0]).log_weights
 
     def sample(
-        self, count: int | None = None, *, seed: int | None = None, mean: bool = True, condition: Tensor | None = None
+        self,
+        count: int | None = None,
+        *,
+        seed: int | None = None,
+        mean: bool = True,
+        temperature: float = 1.0,
+        condition: Tensor | None = None,
     ) -> Tensor:
         """Draws new examples from the prior, as [count, features].
 
@@ -151,38 +160,98 @@ class Model(nn.Module):
             count: How many to draw. By default one, or one for each row of `condition`.
             seed: Makes the draw repeatable. Without it, each call differs.
             mean: Whether to return the mean of p(x | h), or else a draw from it.
+            temperature: Multiplies each prior's standard deviation. Below 1, examples are cleaner and more alike.
             condition: For a conditional model: a row for each example, or one row for all of them.
         """
         self.measure()
-        with self.evaluating():
-            context = self.observe(condition)[0]
-        rows = 1 if context is None else len(context)
-        count = check_count("count", rows if count is None else count)
-        if rows not in (1, count):
-            raise IwaeError(f"count is {count}, but condition has {rows} rows. Leave count out, or pass one row.")
-        context = None if context is None else context.expand(count, *context.shape[1:])
-        rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else streams.stream(seed, "samples"))
+        if not isinstance(temperature, numbers.Real) or not 0 <= temperature < math.inf:
+            raise IwaeError(f"temperature is {temperature!r}: it should be a number from 0 up, such as 0.7.")
+        if count is None:
+            count = 1 if condition is None else len(condition)
+        rng = _rng(seed, "samples")
 
-        def draw(rows: Tensor) -> Tensor:
-            choice = drawn(rng_noise(rng, len(rows)), self.units, self.like)
-            outputs = self.generate(len(rows), choice, None if context is None else context[rows]).outputs
-            return (self.likelihood.mean(outputs) if mean else self.likelihood.draw(outputs, rng)).squeeze(1)
+        def outputs(rows: Tensor, context: Tensor | None) -> Tensor:
+            choice = tempered(rng_noise(rng, len(rows)), self.units, self.like, float(temperature))
+            found = self.generate(len(rows), choice, context).outputs
+            return (self.likelihood.mean(found) if mean else self.likelihood.draw(found, rng)).squeeze(1)
 
-        with self.evaluating():
-            return in_chunks(draw, torch.arange(count), max(self.schema.features or 0, LEAST_WIDTH))
+        return self._for_each_row(outputs, check_count("count", count), condition)
 
-    def encode(self, x: Any, *, layer: int = 1, seed: int = 0) -> Tensor:
+    def encode(self, x: Any, *, layer: int | Literal["all"] = 1, seed: int = 0) -> Any:
         """Returns each example's code, as [examples, units]: the posterior mean, with other layers at their means.
 
         Args:
             x: Examples, as for `log_likelihood`.
-            layer: Counted from 1, next to x.
+            layer: Counted from 1, next to x. With `all`, the result is a list with each layer's code.
             seed: Draws dynamic pixels.
         """
         self.measure()
-        if check_count("layer", layer) > len(self.units):
-            raise IwaeError(f"layer is {layer}, but the model has {len(self.units)} stochastic layer(s).")
-        return self.codes(x, seed)[layer - 1]
+        return self.codes(x, seed)[slice(None) if layer == "all" else self._layer_index(layer)]
+
+    def decode(self, latents: Any, *, layer: int = 1, condition: Tensor | None = None) -> Tensor:
+        """Returns the mean of p(x | h), as [examples, features]. It is the way back from `encode`.
+
+        Args:
+            latents: The codes of one layer or, as a list, those of that layer and of all above it. Each layer below
+                takes the centre of its prior. A ladder needs all layers above, as `encode(x, layer="all")` gives them.
+            layer: The lowest layer that is given, counted from 1.
+            condition: As for `sample`.
+        """
+        self.measure()
+        first, is_list = (
+            self._layer_index(layer),
+            isinstance(latents, list | tuple) and all(map(torch.is_tensor, latents)),
+        )
+        codes = {
+            first + n: torch.as_tensor(own).to(self.like) for n, own in enumerate(latents if is_list else [latents])
+        }
+        above = len(self.shapes) - first
+        if not codes or len(codes) > above or (len(codes) < above and not self.is_chain):
+            raise IwaeError(
+                f'From layer {layer} up this model needs a list of {above} codes. Use encode(x, layer="all").'
+            )
+        count = len(codes[first]) if codes[first].ndim else 0
+        for number, own in codes.items():
+            if own.shape != (count, *self.shapes[number]) or not count:
+                units = ", ".join(map(str, self.shapes[number]))
+                raise IwaeError(
+                    f"The codes of layer {number + 1} are {list(own.shape)}: they should be [examples, {units}]."
+                )
+
+        def means(rows: Tensor, context: Tensor | None) -> Tensor:
+            choice = given_or_central({number: own[rows] for number, own in codes.items()}, self.units, self.like)
+            return self.likelihood.mean(self.generate(len(rows), choice, context).outputs).squeeze(1)
+
+        return self._for_each_row(means, count, condition)
+
+    def reconstruct(self, x: Any, *, seed: int = 0) -> Tensor:
+        """Returns the mean of p(x | h) at each example's code, as [examples, features].
+
+        Args:
+            x: Examples, as for `log_likelihood`.
+            seed: Draws dynamic pixels.
+        """
+
+        def means(batch: Batch, context: Tensor | None) -> Tensor:
+            return self.likelihood.mean(self.trace(batch.x, at_mean, 1, context).outputs).squeeze(1)
+
+        self.measure()
+        with self.evaluating():
+            return torch.cat(list(Chunker(self).over(x, means, seed)))
+
+    def inpaint(self, x: Any, mask: Any, *, seed: int | None = None) -> Tensor:
+        """Draws the pixels where `mask` is true, and any that are NaN, given the others.
+
+        Args:
+            x: Examples, as for `log_likelihood`. Dynamic pixels come back binarised.
+            mask: Booleans with an example's shape, or its height and width, for all examples or for each.
+            seed: Makes the draw repeatable. Without it, each call differs.
+
+        Returns:
+            The completed examples, as [examples, features].
+        """
+        self.measure()
+        return inpainted(self, x, mask, _rng(seed, "inpainting"))
 
     def codes(self, x: Any, seed: int = 0) -> list[Tensor]:
         with self.evaluating():
@@ -254,6 +323,27 @@ class Model(nn.Module):
     def count_parameters(self, trainable: bool = False) -> int:
         return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad or not trainable)
 
+    def _layer_index(self, layer: Any) -> int:
+        if check_count("layer", layer) > len(self.units):
+            raise IwaeError(f"layer is {layer}, but the model has {len(self.units)} stochastic layer(s).")
+        return layer - 1
+
+    def _for_each_row(
+        self, work: Callable[[Tensor, Tensor | None], Tensor], count: int, condition: Tensor | None
+    ) -> Tensor:
+        """Applies work to chunks of the numbers up to `count`, each with its rows of the context."""
+        with self.evaluating():
+            context = self.observe(condition)[0]
+            if context is not None and len(context) not in (1, count):
+                raise IwaeError(
+                    f"count is {count}, but condition has {len(context)} rows. Leave count out, or pass one row."
+                )
+            context = None if context is None else context.expand(count, *context.shape[1:])
+            width = max(self.schema.features or 0, LEAST_WIDTH)
+            return in_chunks(
+                lambda rows: work(rows, None if context is None else context[rows]), torch.arange(count), width
+            )
+
     def _observed(self, x: Any) -> Tensor:
         if not isinstance(split := model_input(x, self.schema), Split):
             raise IwaeError("log_weights takes one batch. For a Dataset or DataLoader, use iwae.log_likelihood.")
@@ -280,6 +370,10 @@ def check_model(model: Any) -> None:
         hint = "Pass run.model." if hasattr(model, "model") else "Build one with iwae.mlp, iwae.conv or iwae.custom."
         raise IwaeError(f"Expected a model, not a {type(model).__name__}. {hint}")
     model.measure()
+
+
+def _rng(seed: int | None, purpose: str) -> np.random.Generator:
+    return np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else streams.stream(seed, purpose))
 
 
 @contextmanager

@@ -42,6 +42,9 @@ class GaussianMixture:
         which = Categorical(logits=self.logits, validate_args=False).sample(shape)
         return torch.normal(self.means[which], self.log_sigma[which].clamp(min=-5).exp())
 
+    def narrowed(self, temperature: float) -> "GaussianMixture":
+        return GaussianMixture(self.logits, self.means, (temperature * self.log_sigma.exp()).log())
+
 
 class MixturePrior(nn.Module):
     def __init__(self, latent: int) -> None:

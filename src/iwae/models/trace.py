@@ -3,8 +3,8 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,30 @@ def drawn(noise: Noise, units: Units, like: Tensor) -> Choice:
         return density.draw(epsilon.to(like).reshape(*epsilon.shape[:2], *density.shape))
 
     return choose
+
+
+def tempered(noise: Noise, units: Units, like: Tensor, temperature: float) -> Choice:
+    """Draws from each prior with its standard deviation multiplied by the temperature."""
+    if temperature == 1:
+        return drawn(noise, units, like)
+
+    def choose(layer: int, prior: Any) -> tuple[Tensor, Tensor]:
+        if prior.whitened:
+            return drawn(lambda *place: temperature * noise(*place), units, like)(layer, prior)
+        if not hasattr(prior.distribution, "narrowed"):
+            raise IwaeError(f"A {type(prior.distribution).__name__} prior has no temperature. Leave it at 1.")
+        return drawn(noise, units, like)(layer, replace(prior, distribution=prior.distribution.narrowed(temperature)))
+
+    return choose
+
+
+def given_or_central(codes: Mapping[int, Tensor], units: Units, like: Tensor) -> Choice:
+    """Takes these layers' codes, each as [batch, *units], and in any other layer the draw for no noise."""
+    count = len(next(iter(codes.values())))
+    central = drawn(lambda _, columns: torch.zeros(count, 1, len(columns)), units, like)
+    return lambda layer, prior: (
+        (codes[layer][:, None], like.new_zeros(count, 1)) if layer in codes else central(layer, prior)
+    )
 
 
 def at_mean(layer: int, density: Density) -> tuple[Tensor, Tensor]:

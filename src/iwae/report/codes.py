@@ -14,10 +14,8 @@ from torch import Tensor
 from iwae.base.plotting import BLUE, GREY, shortened
 from iwae.data.splits import Split
 from iwae.evaluation.activity import Activity
-from iwae.models.densities import Density
 from iwae.models.model import Model
 from iwae.models.moments import ACTIVE_FROM
-from iwae.models.trace import drawn
 from iwae.report import column_plots
 from iwae.report.pictures import data_grid
 from iwae.sheets.columns import FEWEST_HOLDERS
@@ -39,6 +37,8 @@ def code_pictures(model: Model, test: Split, activity: Activity, seed: int) -> d
         names = [f"unit {unit + 1}" + f", layer {layer + 1}" * (len(codes) > 1) for layer, unit in units[:MOST_UNITS]]
         means = torch.stack([values[unit].mean(1) for unit in units[:MOST_UNITS]], 1)
         return pictures | {"units_by_column": column_plots.units_by_column(model, test.observed(seed), means, names)}
+    if len(codes) > 1 and not model.is_chain:
+        pictures["groups"] = data_grid(model, groups(model, codes, seed), STEPS)
     return pictures | {
         "traversals": data_grid(model, traversals(model, codes, units[:MOST_UNITS]), STEPS),
         "interpolations": data_grid(model, interpolations(model, [layer[: 2 * MOST_UNITS] for layer in codes]), STEPS),
@@ -90,10 +90,10 @@ def traversals(model: Model, codes: Sequence[Tensor], units: Sequence[tuple[int,
     """The first example, with each unit in turn swept across the range that it has over all examples."""
     rows = []
     for layer, unit in units:
-        swept = {above: codes[above][:1].repeat_interleave(STEPS, 0) for above in range(layer, len(codes))}
+        swept = [above[:1].repeat_interleave(STEPS, 0) for above in codes[layer:]]
         seen = codes[layer][:, unit]
-        swept[layer][:, unit] = torch.stack([seen.mean(0) + t * seen.std(0) for t in np.linspace(-REACH, REACH, STEPS)])
-        rows.append(decoded(model, swept))
+        swept[0][:, unit] = torch.stack([seen.mean(0) + t * seen.std(0) for t in np.linspace(-REACH, REACH, STEPS)])
+        rows.append(model.decode(swept, layer=layer + 1))
     return torch.cat(rows)
 
 
@@ -102,22 +102,20 @@ def interpolations(model: Model, codes: Sequence[Tensor]) -> Tensor:
     shares = np.linspace(0, 1, STEPS).tolist()
     return torch.cat(
         [
-            decoded(model, {n: torch.stack([h[i].lerp(h[i + 1], t) for t in shares]) for n, h in enumerate(codes)})
+            model.decode([torch.stack([h[i].lerp(h[i + 1], t) for t in shares]) for h in codes])
             for i in range(0, len(codes[0]) - 1, 2)
         ]
     )
 
 
-def decoded(model: Model, codes: dict[int, Tensor]) -> Tensor:
-    """The mean of p(x | h). A layer that `codes` leaves out takes the centre of its prior."""
-    count = len(next(iter(codes.values())))
-    centred = drawn(lambda _, columns: torch.zeros(count, 1, len(columns)), model.units, model.like)
-
-    def choose(layer: int, prior: Density) -> tuple[Tensor, Tensor]:
-        return (codes[layer].unsqueeze(1), model.like.new_zeros(count, 1)) if layer in codes else centred(layer, prior)
-
-    with model.evaluating():
-        return model.likelihood.mean(model.generate(count, choose).outputs).squeeze(1).cpu()
+def groups(model: Model, codes: Sequence[Tensor], seed: int) -> Tensor:
+    """For each layer from the top down: the first example with that layer's code taken from other examples."""
+    rows, rng = [], np.random.default_rng(seed)
+    for layer in reversed(range(len(codes))):
+        held = [own[:1].repeat_interleave(STEPS, 0) for own in codes]
+        held[layer][1:] = codes[layer][rng.integers(len(codes[layer]), size=STEPS - 1)]
+        rows.append(model.decode(held))
+    return torch.cat(rows)
 
 
 def _in_the_plane(codes: np.ndarray, seed: int) -> np.ndarray:

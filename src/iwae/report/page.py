@@ -80,7 +80,10 @@ def draw_figures(findings: Findings) -> dict[str, bytes]:
             figures["learning_curve"] = curves(findings.history, bounds, "NLL bound (nats)", stages)
         if findings.history and "active_units_1" in findings.history[-1]:
             layers = {f"active_units_{layer + 1}": f"layer {layer + 1}" for layer in range(len(run.model.units))}
-            figures["active_units"] = curves(findings.history, layers, "active units", stages)
+            # This page's own epoch has the count from all examples, which a unit near the threshold could change.
+            counted = dict(zip(layers, findings.activity.active(), strict=True))
+            history = [row | counted if row["epoch"] == run.epoch else row for row in findings.history]
+            figures["active_units"] = curves(history, layers, "active units", stages)
         if test.samples > 1:
             figures["bound_by_samples"] = charts.bound_by_samples(findings.estimates)
             figures["ess"] = charts.ess_histogram(test)
@@ -161,6 +164,11 @@ def _objective(findings: Findings) -> str:
         title = "VAE" if (objective, k) == ("iwae", 1) else title
         draws = settings.get("resample")
         backward = f", backward through {draws} resampled" if isinstance(draws, int) else ""
+        # Some recipes use fewer samples in their early stages.
+        ks = [row.get("k", k) for row in findings.run.history] if findings.before is None else []
+        if earlier := [own for own in ks if own != k]:
+            used = " to ".join(f"{own:.0f}" for own in dict.fromkeys([min(earlier), max(earlier)]))
+            k = f"{used} for {len(earlier):,} epochs" + f", and {k} for {len(ks) - len(earlier):,}" * (k in ks)
         return f"{title} (k = {k}{backward}{', in bfloat16' * (settings.get('precision') == 'bf16')})"
 
     return ", then ".join(

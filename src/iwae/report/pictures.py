@@ -13,7 +13,6 @@ from iwae.data.splits import Split
 from iwae.models.chain import Chain
 from iwae.models.model import Model
 from iwae.models.networks import TanhMLP
-from iwae.models.trace import at_mean
 from iwae.report import column_plots
 from iwae.sheets.column_types import plain_column
 
@@ -26,7 +25,9 @@ def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
         return {}
     if model.schema.image_shape is None:
         x = test[:500].observed(seed)
-        pictures: dict[str, Any] = {"reconstructions": column_plots.reconstructions(model, x, reconstruct(model, x))}
+        pictures: dict[str, Any] = {
+            "reconstructions": column_plots.reconstructions(model, x, model.reconstruct(test[:500], seed=seed).cpu())
+        }
         names = model.schema.columns or [f"column {number + 1}" for number in range(x.shape[1])]
         columns = [
             plain_column(name, 0, cells.double().numpy())
@@ -36,9 +37,9 @@ def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
         return pictures | {
             name: column_plots.weight_map(model, rows) for name, rows in outer_weights(model).items() if rows.ndim == 2
         }
-    x = test[:50].observed(seed)
+    x, rebuilt = test[:50].observed(seed), model.reconstruct(test[:50], seed=seed).cpu()
     # Each row of examples above its reconstructions.
-    both = torch.cat([torch.cat(pair) for pair in zip(x.split(10), reconstruct(model, x).split(10), strict=True)])
+    both = torch.cat([torch.cat(pair) for pair in zip(x.split(10), rebuilt.split(10), strict=True)])
     pictures = {"reconstructions": data_grid(model, both, min(10, len(x)))}
     pictures["samples"] = data_grid(model, model.sample(100, seed=seed), 10)
     return pictures | {name: weight_grid(model, rows) for name, rows in outer_weights(model).items()}
@@ -51,11 +52,6 @@ def extreme_pictures(model: Model, test: Split, order: np.ndarray, seed: int) ->
         return {}
     ends = {"best": order[:count], "worst": order[::-1][:count].copy()}
     return {name: data_grid(model, test[rows].observed(seed), min(10, count)) for name, rows in ends.items()}
-
-
-def reconstruct(model: Model, x: Tensor) -> Tensor:
-    with model.evaluating():
-        return model.likelihood.mean(model.trace(x.to(model.like), at_mean).outputs).squeeze(1).cpu()
 
 
 def data_grid(model: Model, x: Tensor, columns: int) -> Image.Image:

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from iwae.data.columns import nearest_valid
 from iwae.rules.formulas import Formula
 from iwae.rules.lookups import Lookup, SameWithin
 from iwae.rules.rows import EMPTY, Rows
@@ -113,9 +112,9 @@ def _numbers_near(rules: Sequence[Rule], rows: Rows, position: int, proposed: np
     ladder = column.step * STEPS_AWAY[column.step * STEPS_AWAY <= max(column.high - column.low, column.step)]
     inside = np.column_stack([np.tile(listed, (len(rows), 1)), proposed[:, None] + np.append(ladder, -ladder)])
     at_bounds = [bound + steps * column.resolution for bound in bounds for steps in (0, 1, -1)]
-    near = np.column_stack([nearest_valid(inside, column), *at_bounds])
+    near = np.column_stack([column.nearest_valid(inside), *at_bounds])
     near = np.take_along_axis(near, np.abs(near - proposed[:, None]).argsort(1, kind="stable"), 1)
-    return np.column_stack([*(nearest_valid(2 * bound - proposed, column) for bound in bounds), near])
+    return np.column_stack([*(column.nearest_valid(2 * bound - proposed) for bound in bounds), near])
 
 
 def _one_gap_of_each_group(rules: Sequence[Rule], rows: Rows, position: int) -> np.ndarray:

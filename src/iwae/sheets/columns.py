@@ -59,6 +59,27 @@ class Column:
         """Rounds values to the resolution at which the column was recorded."""
         return (np.round(values / self.resolution) * self.resolution).round(self.decimals) + 0.0
 
+    def nearest_valid(self, values: np.ndarray) -> np.ndarray:
+        """Returns the nearest values that the column could hold. NaN stays."""
+        if self.grid:
+            return _nearest(self.grid, values)
+        if self.kind != "real":
+            low = self.low - self.bin_width / 2
+            high = None if self.kind in ("positive", "count") else self.high + self.bin_width / 2
+            values = values.clip(low if self.kind == "time" or self.low < 0 else max(low, 0), high)
+        if self.recurring:
+            usual = _nearest(self.recurring, values)
+            values = np.where(np.abs(values - usual) <= self.step + 2.0**-21 * np.abs(usual), usual, values)
+        if self.log_unit and self.step < 1e-2 * self.log_unit:  # no more digits than float32 has
+            unit = 10.0 ** (np.floor(np.log10(np.abs(values) + self.step)) - 6)
+            values = np.where(np.isin(values, self.recurring), values, np.round(values / unit) * unit)
+        return self.rounded(values)
+
+
+def _nearest(choices: Sequence[float], values: np.ndarray) -> np.ndarray:
+    grid = np.array(choices)
+    return np.where(np.isnan(values), np.nan, grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values)])
+
 
 def describe(columns: Sequence[Column]) -> str:
     """A line for each column, with its name, type and range."""

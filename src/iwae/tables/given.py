@@ -7,7 +7,6 @@ import numpy as np
 
 from iwae.base.errors import IwaeError
 from iwae.base.validation import check_choice
-from iwae.data.columns import nearest_valid
 from iwae.rules.keeping import Rule
 from iwae.rules.rows import Rows
 from iwae.sheets.cells import spell
@@ -44,7 +43,7 @@ def check_value(column: Column, given: Any, value: float) -> None:
     if max(low - own, own - high) > REACH * (high - low) + column.bin_width or value < 0 <= column.low:
         first, last = spell(ends[::2], column)
         raise IwaeError(f"{start}, but the table's values lie between {first} and {last}. Give one in that range.")
-    if column.kind in ("count", "ordinal") and abs((nearest := nearest_valid(ends[1:2], column)) - value) > 1e-6:
+    if column.kind in ("count", "ordinal") and abs((nearest := column.nearest_valid(ends[1:2])) - value) > 1e-6:
         raise IwaeError(f"{start}, which that column cannot hold. The nearest value is {spell(nearest, column)[0]}.")
 
 
