@@ -17,7 +17,8 @@ from iwae.tables.neighbours import Neighbours
 
 MOST_PASSES, REFERENCE_ROWS = 16, 800
 NEAREST, WIDE_SHARE, CORE_SHARE = 3, 0.012, 0.85
-WEIGHTS, SOFTNESS = (1.2, 2.0, 1.0), 1.35  # of the three measures; their maximum is blurred over so many deviations
+WEIGHTS = (0.6, 1.0, 1.0, 1.5)  # of the three measures, and of the first two together
+SOFTNESS = 1.35  # their maximum is blurred over so many standard deviations
 SAMPLES = 8  # for a model that does not guess
 BANDWIDTH = 0.06  # in the share of cells that are present
 MOST_DEPARTURES = 2
@@ -98,6 +99,7 @@ class Scorer:
 
 
 def _soft_maximum(measures: Tensor) -> Tensor:
+    measures = torch.cat([measures, measures[:, :2].sum(1, keepdim=True) / 2**0.5], 1)
     return SOFTNESS * (measures / SOFTNESS + torch.tensor(WEIGHTS).log()).logsumexp(1, keepdim=True)
 
 
