@@ -26,7 +26,7 @@ def populations(folder: Path) -> dict[str, Population]:
     causes = rng.standard_normal((100_000, 12)) + 0.5 * rng.standard_normal((100_000, 1))
     outcome = causes[:, :4] @ [0.2, 0.15, 0.1, 0.3] + rng.standard_normal(len(causes))
     magic, prices = pd.read_csv(folder / "magic.csv"), read_from_r("Ecdat", "Computers")
-    magic["class"], wages = magic["class"] == magic["class"][0], read_from_r("AER", "CPS1988")
+    magic["class"], wages = magic["class"] == magic["class"][0], read_from_r("AER", "CPS1988").query("experience >= 0")
     prices[["cd", "multi", "premium"]] = prices[["cd", "multi", "premium"]] == "yes"
     wages = wages.assign(
         wage=np.log(wages["wage"]).round(3), **{name: wages[name] == "yes" for name in ("smsa", "parttime")}

@@ -167,7 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--studies", type=int, default=60, help="for each population's coverage")
+    parser.add_argument("--studies", type=int, default=80, help="for each population's coverage")
     parser.add_argument("--alone", action="store_true", help="without the slow peers")
     options = parser.parse_args()
     print_machine()

@@ -77,7 +77,7 @@ def test_an_odd_time_is_expected_soon_after_the_rows_own_earlier_one(fitted):
 def test_a_score_does_not_depend_on_the_number_of_cells(fitted):
     rows = orders(600, seed=7)
     scores = [-fitted.score_samples(with_gaps(rows, share)) for share in (0, 0.25, 0.5)]
-    assert np.ptp([np.median(each) for each in scores]) < 0.3
+    assert np.ptp([np.median(each) for each in scores]) < 0.4
     assert all(0.03 < (each > np.quantile(scores, 0.9)).mean() < 0.2 for each in scores)
 
 

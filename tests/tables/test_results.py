@@ -133,3 +133,18 @@ def test_draws_recover_a_slope_whose_predictor_is_missing_with_the_outcome():
     each = np.array(list(map(slope_and_mean, iwae.TableModel().fit(shown).draws(shown, 30))))
     # Between draws, a mean varies by the gaps' own noise, 0.028, and by that of the fitted model as well.
     assert (np.abs(each.mean(0) - slope_and_mean(frame)) < 2.5 * each.std(0)).all() and 0.04 < each.std(0)[1] < 0.11
+
+
+def test_gross_errors_stand_out_among_many_other_columns():
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=600)
+    frame = pd.DataFrame({f"kind{n}": rng.choice(list("abcdefghijkl"), 600) for n in range(6)})
+    frame[["length", "width", "dose"]] = np.exp([4, 3, 1] + 0.2 * size[:, None] + rng.normal(0, 0.05, (600, 3))).round(
+        2
+    )
+    frame.loc[:5, "dose"] *= 1000
+    frame.loc[6:11, "length"] = (frame.length[6:12] / 100).round(2)
+    frame.loc[12:17, ["length", "width"]] = frame.loc[12:17, ["width", "length"]].to_numpy()
+    found = iwae.TableModel(epochs=30).fit(frame).explain(frame)
+    assert found.score[:18].min() > max(3, found.score[18:].max())
+    assert found.odd_cells[:18].str.match("dose|length|width").all() and found.odd_cells[:6].str.match("dose").all()

@@ -141,7 +141,11 @@ def _values(rows: Rows, key: int, column: int, keys: Keys, tests: int) -> Iterat
     if not rows.columns[key].levels:  # other single numbers that fix a value are the far end of a trend
         is_fixed &= (keys.values == 0) & ((found.usual == 0) | (own.kind == "binary"))
     for value in np.unique(found.usual[is_fixed]):
-        yield Lookup(key, column, _cases(keys, found.usual, is_fixed & (found.usual == value)))
+        chosen = is_fixed & (found.usual == value)
+        # Where many other keys nearly fix the same value, these are only the luckiest of them.
+        is_near = (found.usual == value) & (found.sizes >= FEWEST_ROWS) & (found.agreeing > 0.9 * found.sizes)
+        if (is_near & (found.agreeing < found.sizes) & ~chosen).sum() <= chosen.sum():
+            yield Lookup(key, column, _cases(keys, found.usual, chosen))
 
 
 def _cases(keys: Keys, values: np.ndarray, chosen: np.ndarray) -> tuple[tuple[float, float, float], ...]:

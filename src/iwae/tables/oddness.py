@@ -2,7 +2,8 @@
 
 They are how much its cells surprise the model, how far it lies from the nearest rows that the model draws, and how far
 from the most typical of those. The last finds a cluster of wrong rows, which the model has learnt. Each is compared
-with training rows that have as many cells, so gaps make a row neither odder nor more usual.
+with training rows that have as many cells, so gaps make a row neither odder nor more usual. A gross error in
+one number sets a floor under the score.
 """
 
 from typing import NamedTuple
@@ -11,8 +12,11 @@ import torch
 from torch import Tensor
 
 from iwae.base import streams
+from iwae.base.tensorfile import section
+from iwae.models.chunking import in_chunks
 from iwae.tables import inference
 from iwae.tables.filling import Filler
+from iwae.tables.gross_errors import GROSS, error_sizes, fit_gross_errors, gross_scores
 from iwae.tables.neighbours import Neighbours
 
 MOST_PASSES, REFERENCE_ROWS = 16, 800
@@ -50,6 +54,12 @@ class Scorer:
         counts, excess = (~x.isnan()).sum(1), surprise - self.state["oddness/surprise"]
         total = _soft_maximum(_standardised(self._measures(x, excess), self.state["oddness/measures"], counts))
         scores = _standardised(total, self.state["oddness/total"], counts)[:, 0].where(counts > 0, 0)
+        if len(numbers := self.space.numbers):
+            gross = section(self.state, "oddness/gross/")
+            sizes = in_chunks(lambda part: error_sizes(gross, part), x[:, numbers], len(numbers))
+            largest, cells = sizes.max(1)
+            scores, rows = scores.maximum(gross_scores(largest)), (largest > GROSS).nonzero()[:, 0]
+            excess[rows, numbers[cells[rows]]] = torch.inf
         return Oddness(scores.float(), excess, expected)
 
     def departures(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -76,6 +86,9 @@ class Scorer:
         total = _soft_maximum(_standardised(measures, of_measures, counts))
         of_total = _moments_by_count(total, counts, rows.shape[1], 0.5, 0.9)  # only its upper side matters
         self.state |= {"oddness/surprise": usual, "oddness/measures": of_measures, "oddness/total": of_total}
+        if len(self.space.numbers):
+            gross = fit_gross_errors(rows[:, self.space.numbers])
+            self.state |= {f"oddness/gross/{name}": value for name, value in gross.items()}
 
     def _measures(self, x: Tensor, excess: Tensor) -> Tensor:
         surprise = excess.relu().square().nanmean(1).nan_to_num(0.0, posinf=1e30).double().sqrt()

@@ -72,7 +72,10 @@ def column_errors(
 
 def by_column(columns: Sequence[Column], figures: Tensor) -> list[ColumnError]:
     """Reads the result of `column_errors`."""
-    found = []
+    found, figures = [], figures.clone()
+    for end, column in enumerate(columns):
+        if (start := column.after) is not None:  # it is filled as the later time less the wait, and has that error
+            figures[[0, 2], start], figures[3, start] = figures[[0, 2], end], math.inf
     for column, (ours, plain, cells, evidence) in zip(columns, figures.T.tolist(), strict=True):
         unit, is_better = math.exp if column.log_unit else float, evidence > EVIDENCE and ours < 0.97 * plain
         found.append(ColumnError(column, unit(ours), unit(plain), int(cells), is_better))
