@@ -89,3 +89,10 @@ def test_a_lookup_stores_nothing_of_a_single_person():
     table = people.loc[np.arange(12).repeat(40)].assign(pulse=rng.integers(50, 120, 480))
     rules = book.from_json(load_for_training(table)[0].schema.rules)
     assert {type(rule).__name__ for rule in rules} == {"SameWithin"}  # each ward has only four people
+
+
+def test_an_id_decides_and_an_ignored_column_does_not():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"ticket": np.arange(200) // 2, "fare": rng.uniform(5, 90, 100).round(2).repeat(2)})
+    table["age"] = rng.integers(1, 80, 200)
+    assert found(table, id_column="ticket") == ["ticket decides fare"] and found(table, ignore_columns="ticket") == []

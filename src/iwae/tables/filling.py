@@ -38,7 +38,7 @@ class Filler:
     def __init__(self, model: Model, columns: Sequence[Column], state: dict[str, Tensor]) -> None:
         self.model, self.columns, self.state = model, columns, state
         self.space = Space.of(columns, state["rows"]) if "rows" in state else Space(columns, state["moments"])
-        self.samples = int(state["samples"])
+        self.samples, self.count = int(state["samples"]), len(state["rows"]) if "rows" in state else int(state["count"])
         # Two classes that are numbers, such as 0 and 1, have intervals too.
         self.ordered = torch.tensor(
             [column.kind != "category" and all(map(str.isdigit, column.levels)) for column in columns]
@@ -117,7 +117,7 @@ class Filler:
 
     def draws(self, x: Tensor, count: int, seed: int) -> Iterator[Tensor]:
         """Yields copies of x with their gaps drawn, for multiple imputation."""
-        rng, rows = np.random.default_rng(streams.stream(seed, "imputations")), self.with_company(x)
+        rng, rows = np.random.default_rng(streams.stream(seed, "imputations")), self._with_company(x)
 
         def start(part: Tensor) -> Tensor:
             if (guessed := inference.guess(self.model, part)) is not None:
@@ -140,15 +140,14 @@ class Filler:
         errors[:2, space.numbers] /= space.spread
         ours, plain = errors[:2].masked_fill(errors[2] == 0, torch.nan)
         (low, high), slack = self.intervals(shown, TESTED_LEVEL), 1e-4 * torch.tensor([c.step for c in self.columns])
+        is_inside = ((low - slack <= rows) & (rows <= high + slack))[hidden & self.ordered]
         figures = {
             "relative_error": (ours / plain)[plain > 0].mean(),
             "rmse": ours[space.numbers].nanmean(),
             "rmse_of_column_mean": plain[space.numbers].nanmean(),
             "wrong_share": ours[space.classes].nanmean(),
             "wrong_share_of_commonest": plain[space.classes].nanmean(),
-            "inside_90_interval": ((low - slack <= rows) & (rows <= high + slack))[hidden & self.ordered]
-            .double()
-            .mean(),
+            "inside_90_interval": is_inside.double().mean(),
         }
         return rounded({name: float(value) for name, value in figures.items()}) | {"hidden_cells": int(hidden.sum())}
 
@@ -158,16 +157,16 @@ class Filler:
             own[rows] = own[rows].where(~own[rows].isnan(), work(x[rows]).float())
         return own
 
-    def with_company(self, rows: Tensor) -> Tensor:
+    def _with_company(self, rows: Tensor) -> Tensor:
         """Adds rows that the model draws, if these are much fewer than it was trained on."""
-        if len(rows) >= min(count := int(self.state.get("count", TYPICAL_ROWS)), TYPICAL_ROWS) / 2:
-            return rows
-        return torch.cat([rows, self.drawn_rows[: count - len(rows)]])
+        is_enough = len(rows) >= min(self.count, TYPICAL_ROWS) / 2
+        return rows if is_enough else torch.cat([rows, self.drawn_rows[: self.count - len(rows)]])
 
     def _donors(self, rows: Tensor) -> blend.Donors:
         if len(rows) > MOST_DONORS:
             rows = rows[torch.from_numpy(streams.permutation(0, len(rows))[:MOST_DONORS])]
-        vectors, network, linear = self._first_guesses(rows := self.state.get("rows", self.with_company(rows)))
+        rows = self.state["rows"] if "rows" in self.state else self._with_company(rows)  # format 2 kept its own
+        vectors, network, linear = self._first_guesses(rows)
         return blend.Donors(self.space, rows, vectors.where(~vectors.isnan(), (network + linear) / 2))
 
     def _share_of_one_word(self, accuracies: Mapping[int, float]) -> Tensor:

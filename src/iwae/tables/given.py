@@ -1,6 +1,7 @@
 """The cells that all samples are to have, and the reasons to refuse them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def given_row(given: Mapping[str, Any], columns: Sequence[Column]) -> dict[str, 
     return row
 
 
-def check_value(column: Column, given: Any, value: float) -> None:
+def check_value(column: Column, columns: Sequence[Column], given: Any, value: float) -> None:
     """`value` is what the text or number `given` was read as."""
     words, start = [level for level in column.levels if level != RARE], f"{column.name} is given as {given!r}"
     if column.levels:
@@ -35,8 +36,8 @@ def check_value(column: Column, given: Any, value: float) -> None:
     if np.isnan(value):
         expected = f"a time of the form {column.pattern}" if column.kind == "time" else "a number"
         raise IwaeError(f"{start}: it should be {expected}.")
-    if column.after is not None:  # its range is that of the wait, which only the earlier time's range bounds
-        return
+    if column.after is not None:  # its own range is that of the wait
+        column = replace(column, low=columns[column.after].low, high=columns[column.after].high + column.high)
     low, own, high = ends = np.array([column.low, value, column.high])
     if column.log_unit:
         low, own, high = np.arcsinh(ends / column.log_unit)

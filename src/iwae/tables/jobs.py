@@ -195,7 +195,7 @@ class Jobs:
             if row[column.name] is None:
                 table.x[0, position] = values[0] = np.nan  # an empty tick box would count as not ticked
             else:
-                check_value(column, row[column.name], values[0])
+                check_value(column, table.columns, row[column.name], values[0])
         table = table.with_decided_cells(self.rules)
         check_rules(self.rules, table.rows(self.rules), given)
         return table

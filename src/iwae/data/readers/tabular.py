@@ -55,7 +55,9 @@ def read_table(sheet: Sheet, request: Request) -> Examples:
         columns = [column for column in examples.table if column.modelled]
     values = read_columns(cells, columns)
     if examples.table is not None and request.table is None:
-        examples.rules = to_json(find_rules(Rows.of(values, columns, id_groups(sheet, cells, columns)), sheet.people))
+        keys = [*roles.features, *(position for role, position in roles.aside.items() if role == "id_column")]
+        groups = id_groups(sheet, cells, columns, [sheet.columns[position].name for position in keys])
+        examples.rules = to_json(find_rules(Rows.of(values, columns, groups), sheet.people))
     values = for_model(values, columns)
     if request.sheet is None and (doubts := describe_doubts(sheet, list(zip(cells, columns, strict=True)))):
         log.warning(f"In {sheet.origin}:{doubts}")
