@@ -9,7 +9,6 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from iwae.base.cpu_tuning import fastest_products
 from iwae.models.chunking import in_chunks
 from iwae.tables.space import Space
 from iwae.training.threads import one_thread_each
@@ -52,7 +51,7 @@ def kernel_expectations(space: Space, known: Tensor, known_filled: Tensor, x: Te
             found[asked] = _regression(inputs[near], y[near], queries[asked], width)
         result[gaps[:, None], own] = found + known_filled[:, own].mean(0)
 
-    with fastest_products(x.device), one_thread_each() as spread:
+    with one_thread_each() as spread:
         list(spread(fill, range(x.shape[1])))
     return space.as_chances(result)
 
