@@ -90,7 +90,7 @@ def test_samples_are_valid_and_keep_the_ties(fitted, gappy):
     given = fitted.sample(1000, given={"Region": "west", "items": 18})
     assert set(given["region"]) == {"west"} and given["by_sea"].mean() > 0.88  # a third, if unrelated
     assert given["price"].median() == pytest.approx(390, abs=30)
-    with pytest.raises(iwae.IwaeError, match="sent is given as .* between 2024-01"):
+    with pytest.raises(iwae.IwaeError, match=r"sent is given as .* between 2024-01"):
         fitted.sample(1, given={"sent": pd.Timestamp("2031-01-01 10:00")})
     with pytest.raises(iwae.IwaeError, match="Did you mean west"):
         fitted.sample(1, given={"region": "wets"})

@@ -32,7 +32,7 @@ def code_pictures(model: Model, test: Split, activity: Activity, seed: int) -> d
     codes = model.codes(test, seed)
     values = {(layer, unit): codes[layer][:, unit].reshape(len(test), -1).cpu().double() for layer, unit in units}
     mapped = torch.cat([values[unit] for unit in mapped_units(model, activity)], 1)
-    pictures = {"code_map": code_map(mapped.numpy(), test.labels, seed)}
+    pictures: dict[str, Any] = {"code_map": code_map(mapped.numpy(), test.labels, seed)}
     if model.schema.image_shape is None:
         names = [f"unit {unit + 1}" + f", layer {layer + 1}" * (len(codes) > 1) for layer, unit in units[:MOST_UNITS]]
         means = torch.stack([values[unit].mean(1) for unit in units[:MOST_UNITS]], 1)
