@@ -92,5 +92,5 @@ def test_bad_arguments(digits, call, message):
 def test_many_samples_are_drawn_in_chunks_and_all_differ(digits, monkeypatch):
     model = iwae.mlp(digits, latent=3, hidden=[5])
     whole = model.sample(10, seed=0)
-    monkeypatch.setattr("iwae.models.model.SAMPLED_AT_ONCE", 3 * 784)
+    monkeypatch.setattr("iwae.models.chunking.CPU_VALUES", 3 * 784)
     assert model.sample(10, seed=0).allclose(whole) and len(whole.unique(dim=0)) == 10

@@ -12,11 +12,11 @@ from iwae.cli import analysis
 from iwae.evaluation.activity import Activity
 from iwae.evaluation.study import Study
 from iwae.models.run import Position, Run
-from iwae.report import codes, exports
+from iwae.report import codes, column_plots, exports
 from iwae.report.page import draw_figures, render_page
-from iwae.report.pictures import reconstruct
 from iwae.report.published import published_result
 from iwae.runs.curves import curves
+from iwae.sheets.columns import Column
 from iwae.training.diagnosis import why_overfitted, why_unfinished
 from tests.helpers import resolve_settings, small_mlp, table
 
@@ -134,7 +134,7 @@ def test_a_ladder_is_mapped_by_its_top_vector_unless_that_is_unused(digits, monk
 def test_paths_between_codes_end_in_the_reconstructions(trained, digits):
     model, test = trained.model, digits.test[:20]
     paths = codes.interpolations(model, model.codes(test)).unflatten(0, (10, codes.STEPS))
-    torch.testing.assert_close(paths[:, [0, -1]].flatten(0, 1), reconstruct(model, test.observed()))
+    torch.testing.assert_close(paths[:, [0, -1]].flatten(0, 1), model.reconstruct(test))
 
 
 def test_a_sweep_of_a_unit_that_the_decoder_ignores_changes_nothing(digits):
@@ -171,3 +171,10 @@ def test_a_short_run_that_still_improves_is_called_unfinished(trained, step, las
 def test_the_map_shows_every_labelled_example(labels, units):
     figure = codes.code_map(table(30)[:, :units], None if labels is None else np.array(labels), 0)
     assert sum(len(dots.get_offsets()) for dots in figure.axes[0].collections) == 30
+
+
+def test_a_correlation_with_two_classes_has_the_sign_of_the_second():
+    columns = [Column("size", "real", 1), Column("lift", "binary", 2, levels=("0", "1"))]
+    rows = torch.tensor([[float(size), float(size > 7)] for size in range(10)])  # most have no lift
+    axes = column_plots.correlations(columns, rows, rows).axes[0]
+    assert axes.images[0].get_array()[0, 1] > 0.6 and axes.get_yticklabels()[1].get_text() == "lift = 1"

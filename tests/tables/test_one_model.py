@@ -117,3 +117,10 @@ def test_a_stopped_command_resumes_and_gives_the_same_file(command, monkeypatch,
     assert f"after {1 if title == 'Training' else 7} finished epochs" in "".join(said)
     assert Path("filled.csv").read_bytes() == Path("whole.csv").read_bytes() and not list(Path().glob(".*"))
     assert Path("resumed.safetensors").read_bytes() == Path("whole.safetensors").read_bytes()
+
+
+def test_a_rule_reruns_only_the_three_jobs():
+    plain, ruled = (
+        make_plans({"data": {"path": str(NUMERIC)}, "table": own}) for own in ({}, {"rules": ["rooms >= 1"]})
+    )
+    assert {name for name in plain if plain[name] != ruled[name]} == {"impute", "score", "sample"}

@@ -32,16 +32,17 @@ class Evidence(NamedTuple):
 class Donors:
     """The rows among which neighbours are sought."""
 
-    def __init__(self, space: Space, rows: Tensor, filled: Tensor) -> None:
+    def __init__(self, space: Space, rows: Tensor, filled: Tensor, neighbours: int = NEIGHBOURS) -> None:
         """`filled` are their vectors, with the model's expectations in the gaps."""
         self.space, self.rows, self.filled, self.completed = space, rows, filled, space.cells(filled, standardised=True)
+        self.neighbours = min(neighbours, len(rows))
         self.rarity = torch.stack([_rarity(column) for column in rows.T], 1)
 
     def evidence(self, x: Tensor, experts: Tensor) -> Evidence:
         vectors = self.space.vectors(x)
         filled = vectors.where(~vectors.isnan(), experts[:, :2].mean(1))
         closeness = torch.addmm(-0.5 * self.filled.square().sum(1), filled, self.filled.T)
-        nearest = closeness.topk(min(NEIGHBOURS, len(self.rows))).indices
+        nearest = closeness.topk(self.neighbours).indices
         theirs, completed = self.rows[nearest], self.completed[nearest]
         differences = completed - self.space.cells(filled, standardised=True).unsqueeze(1)
         distances = differences.square().where(~self.space.is_class, 2.0 * (differences != 0))

@@ -26,6 +26,7 @@ LARGE_TABLE = 2_000_000  # cells, from which fewer samples are taken
 VALUES_FOR_AN_INTERVAL = 100
 TYPICAL_ROWS = 5000
 TESTED_SHARE, TESTED_LEVEL = 0.2, 0.9
+FORMAT_2_NEIGHBOURS = 32
 BATCH_OF_GAPS = 16  # times a usual chunk: the regressions are fitted anew for each
 
 
@@ -163,10 +164,11 @@ class Filler:
         return rows if is_enough else torch.cat([rows, self.drawn_rows[: self.count - len(rows)]])
 
     def _donors(self, rows: Tensor) -> blend.Donors:
+        if "rows" in self.state:
+            return blend.Donors(self.space, self.state["rows"], self.state["filled"], FORMAT_2_NEIGHBOURS)
         if len(rows) > MOST_DONORS:
             rows = rows[torch.from_numpy(streams.permutation(0, len(rows))[:MOST_DONORS])]
-        rows = self.state["rows"] if "rows" in self.state else self._with_company(rows)  # format 2 kept its own
-        vectors, network, linear = self._first_guesses(rows)
+        vectors, network, linear = self._first_guesses(rows := self._with_company(rows))
         return blend.Donors(self.space, rows, vectors.where(~vectors.isnan(), (network + linear) / 2))
 
     def _share_of_one_word(self, accuracies: Mapping[int, float]) -> Tensor:
@@ -180,6 +182,10 @@ class Filler:
     def _experts(self, x: Tensor, donors: blend.Donors) -> Tensor:
         """[rows, 3, places]: what the kernel regression, the model and the linear fit expect in each gap."""
         vectors, network, linear = self._first_guesses(x)
+        if "rows" in self.state:  # the blend of format 2 was fitted with importance sampling in the first place
+            return torch.stack(
+                [inference.sampled_expectations(self.model, self.space, x, self.samples), network, linear], 1
+            )
         first = vectors.where(~vectors.isnan(), (network + linear) / 2)
         return torch.stack([kernel_expectations(self.space, donors.rows, donors.filled, x, first), network, linear], 1)
 

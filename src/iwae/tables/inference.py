@@ -39,16 +39,21 @@ def guess(model: Model, x: Tensor) -> list[Tensor] | None:
 
 
 def expectations(model: Model, space: Space, x: Tensor, samples: int) -> Tensor:
-    """Returns the expected vectors, given the cells that are present: as guessed, or by importance sampling."""
+    """Returns the expected vectors, given the cells that are present: as guessed, where the model guesses."""
+    if not isinstance(model, GuessingChain):
+        return sampled_expectations(model, space, x, samples)
+    return in_chunks(lambda part: _vectors(model, space, guess(model, part) or (), points=12)[:, 0], x, 1)
+
+
+def sampled_expectations(model: Model, space: Space, x: Tensor, samples: int) -> Tensor:
+    """Returns the expected vectors by importance sampling."""
 
     def expected(part: Tensor) -> Tensor:
-        if (guessed := guess(model, part)) is not None:
-            return _vectors(model, space, guessed, points=12)[:, 0]
         trace = infer(model, part, samples)
         weights = trace.log_weights.nan_to_num(-1e30).softmax(1).unsqueeze(2).cpu()
         return (weights * _vectors(model, space, trace.outputs, points=2)).sum(1)
 
-    return in_chunks(expected, x, cost(model, samples))
+    return in_chunks(expected, x, samples)
 
 
 def predict_hidden(model: Model, space: Space, x: Tensor, hidden: Tensor, samples: int) -> tuple[Tensor, Tensor]:
