@@ -14,6 +14,7 @@ from iwae.tables.space import Space
 from iwae.tables.values import as_rows, as_tensor, keeping_rules
 
 FEWEST_CELLS = 5
+LEAST_GAIN = 0.97  # of the plain error, below which filling is of use
 EVIDENCE = 2.0  # standard errors, by which filling has to beat the mean or the commonest class
 
 
@@ -30,7 +31,8 @@ class ColumnError(NamedTuple):
         """The column's name, both errors, and a remark."""
         if self.cells < FEWEST_CELLS:
             return self.column.name, "", "", "too few cells to tell"
-        remark = f"no better than its {'commonest class' if self.column.kind in CLASSES else 'mean'}"
+        how = "not clearly" if self.error < LEAST_GAIN * self.plain_error else "no"
+        remark = f"{how} better than its {'commonest class' if self.column.kind in CLASSES else 'mean'}"
         return self.column.name, self._spelt(self.error), self._spelt(self.plain_error), remark * (not self.is_better)
 
     def _spelt(self, error: float) -> str:
@@ -77,7 +79,7 @@ def by_column(columns: Sequence[Column], figures: Tensor) -> list[ColumnError]:
         if (start := column.after) is not None:  # it is filled as the later time less the wait, and has that error
             figures[[0, 2], start], figures[3, start] = figures[[0, 2], end], math.inf
     for column, (ours, plain, cells, evidence) in zip(columns, figures.T.tolist(), strict=True):
-        unit, is_better = math.exp if column.log_unit else float, evidence > EVIDENCE and ours < 0.97 * plain
+        unit, is_better = math.exp if column.log_unit else float, evidence > EVIDENCE and ours < LEAST_GAIN * plain
         found.append(ColumnError(column, unit(ours), unit(plain), int(cells), is_better))
     return found
 
