@@ -4,6 +4,7 @@ The encoder has never seen a hole, so each particle shows it a completed example
 the visible values alone, and the survivors fill the hole anew. The draws become exact as the particles grow many.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -24,9 +25,11 @@ def inpainted(model: Any, source: Any, mask: Any, rng: np.random.Generator) -> T
     if mask.dtype != torch.bool:
         raise IwaeError(f"mask holds {mask.dtype}: it should hold booleans, which are true for the pixels to draw.")
 
+    mask_for = functools.cache(functools.partial(_for_each_example, mask, count_examples(source)))
+
     def complete(batch: Batch, context: Tensor | None) -> Tensor:
         nonlocal done
-        hidden = _for_each_example(mask, count_examples(source), model.schema.image_shape or batch.x.shape[1:])
+        hidden = mask_for(model.schema.image_shape or batch.x.shape[1:])
         hidden = hidden if len(hidden) == 1 else hidden[done : done + len(batch)]
         x = batch.x.masked_fill(hidden.reshape(-1, *batch.x.shape[1:]).to(batch.x.device), math.nan)
         completed, done = _completed(model, x, context, rng), done + len(batch)

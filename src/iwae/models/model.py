@@ -186,7 +186,10 @@ class Model(nn.Module):
             seed: Draws dynamic pixels.
         """
         self.measure()
-        return self.codes(x, seed)[slice(None) if layer == "all" else self._layer_index(layer)]
+        if layer == "all":
+            return self.codes(x, seed)
+        index = self._layer_index(layer)  # before the work, since it may refuse
+        return self.codes(x, seed)[index]
 
     def decode(self, latents: Any, *, layer: int = 1, condition: Tensor | None = None) -> Tensor:
         """Returns the mean of p(x | h), as [examples, features]. It is the way back from `encode`.

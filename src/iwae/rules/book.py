@@ -13,7 +13,7 @@ from iwae.rules.finding_formulas import find_equations, find_orders
 from iwae.rules.finding_lookups import find_lookups, find_same_within, whole_lookup
 from iwae.rules.formulas import Formula
 from iwae.rules.keeping import Rule
-from iwae.rules.lookups import Lookup, SameWithin
+from iwae.rules.lookups import Lookup, SameWithin, leaves_empty
 from iwae.rules.rows import Rows
 from iwae.rules.stating import Reader
 from iwae.sheets.columns import Column
@@ -41,7 +41,7 @@ def find_rules(table: Rows, people: np.ndarray | None) -> list[Rule]:
     related = [set(rule.positions) for rule in rules if rule.result is not None]
     lookups = find_lookups(table.take(chosen), exact, None if people is None else people[chosen]) if exact else []
     for rule in lookups:
-        if rule.leaves_empty or not any(set(rule.positions) <= own for own in related):
+        if leaves_empty(rule) or not any(set(rule.positions) <= own for own in related):
             rules.append(whole_lookup(table, rule.key, rule.column, people) if rule.whole else rule)  # from all rows
     # Rows of one id mostly stand together, so these are the first rows and not a spread.
     return [*rules, *find_same_within(table.take(np.arange(min(len(table), MOST_ROWS))), searched)]
@@ -65,7 +65,7 @@ def with_stated(rules: Sequence[Rule], stated: Sequence[str], rows: Rows, people
     kept = list(rules)
     for text in stated:
         for rule in Reader(rows, people).read(text):
-            tested = np.isfinite(rows.matrix(rule.positions[:1] if _leaves_empty(rule) else rule.positions)).all(1)
+            tested = np.isfinite(rows.matrix(rule.positions[:1] if leaves_empty(rule) else rule.positions)).all(1)
             if (broken := int(rule.broken(rows).sum())) > tested.sum() / 2:
                 raise IwaeError(
                     f"{broken:,} of the {len(rows):,} rows break the rule {text!r}. Correct it, or leave it out."
@@ -100,10 +100,6 @@ def from_json(stored: str) -> list[Rule]:
     return [
         KINDS[kind](**{name: as_tuples(own) for name, own in fields.items()}) for kind, fields in json.loads(stored)
     ]
-
-
-def _leaves_empty(rule: Rule) -> bool:
-    return isinstance(rule, Lookup) and rule.leaves_empty
 
 
 def _names_for(rule: Rule, columns: Sequence[Column]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from iwae.rules.finding_formulas import EXCEPTIONS
-from iwae.rules.lookups import OPEN_END, Lookup, SameWithin, group_medians
+from iwae.rules.lookups import OPEN_END, Lookup, SameWithin, group_medians, leaves_empty
 from iwae.rules.rows import Rows
 from iwae.sheets.columns import FEWEST_HOLDERS, RARE
 from iwae.sheets.grid import spread_out
@@ -47,7 +47,7 @@ class Agreement:
     """How far the rows of each key agree on a column's value."""
 
     def __init__(self, keys: Keys, values: np.ndarray) -> None:
-        self.usual = group_medians(keys.codes, values[:, None])[:, 0]
+        self.usual = group_medians(keys.codes, values)
         known = ~np.isnan(values) & (keys.codes >= 0)
         self.sizes, self.agreeing = keys.count(known), keys.count(values == np.append(self.usual, np.nan)[keys.codes])
         ordered = np.sort(values[known])
@@ -105,7 +105,7 @@ def whole_lookup(rows: Rows, key: int, column: int, people: np.ndarray | None) -
 def _follows_from_others(rule: Lookup, rules: Sequence[Lookup]) -> bool:
     """If a town decides its region, what the region decides need not be said of the town too."""
     coarser = [own.column for own in rules if own.whole and own.key == rule.key]
-    return not rule.leaves_empty and any(
+    return not leaves_empty(rule) and any(
         _has(rules, middle, rule.column, rule.whole)
         and not _has(rules, middle, rule.key, True)
         and not _has(rules, rule.column, middle, True)
@@ -114,7 +114,7 @@ def _follows_from_others(rule: Lookup, rules: Sequence[Lookup]) -> bool:
 
 
 def _has(rules: Sequence[Lookup], key: int, column: int, whole: bool) -> bool:
-    return any(rule.positions == [key, column] and rule.whole == whole and not rule.leaves_empty for rule in rules)
+    return any(rule.positions == [key, column] and rule.whole == whole and not leaves_empty(rule) for rule in rules)
 
 
 def _promising(keys: Keys, matrix: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ Term = tuple[Any, ...]
 Bounds = tuple[np.ndarray, np.ndarray]
 DAY = 86400.0  # in a formula, times count in days
 FAR, FLOAT_ERROR = 1e30, 1e-13
-OPEN_STEPS = 3
+OPEN_STEPS = 3  # a cell that could move by so many steps and keep the rule is not decided by it
 PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "^": 3}
 OPERATIONS: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 # Each operation undone: (result, the other operand) -> the left operand, and the right one.

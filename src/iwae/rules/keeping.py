@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from iwae.rules.formulas import Formula
-from iwae.rules.lookups import Lookup, SameWithin
+from iwae.rules.lookups import Lookup, SameWithin, leaves_empty
 from iwae.rules.rows import EMPTY, Rows
 from iwae.sheets.columns import CLASSES
 
@@ -55,7 +55,7 @@ def _deduce(rules: Sequence[Rule], rows: Rows, changed: Collection[int]) -> set[
     touched, latest = set(changed), set(changed)
     while latest:
         due, latest = [rule for rule in rules if latest.intersection(rule.positions)], set()
-        for rule in sorted(due, key=lambda rule: not (isinstance(rule, Lookup) and rule.leaves_empty)):
+        for rule in sorted(due, key=lambda rule: not leaves_empty(rule)):
             for position, values in rule.decided(rows).items():
                 if (found := np.isnan(rows.values[position]) & ~np.isnan(values)).any():
                     rows.values[position][found] = values[found]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -31,10 +32,6 @@ class Lookup:
     @property
     def result(self) -> int:
         return self.column
-
-    @property
-    def leaves_empty(self) -> bool:
-        return self.cases[0][2] is None
 
     def text(self, columns: Sequence[Column]) -> str:
         key, column, value = columns[self.key], columns[self.column], self.cases[0][2]
@@ -87,18 +84,22 @@ class SameWithin:
     def decided(self, rows: Rows) -> dict[int, np.ndarray]:
         if (groups := rows.groups.get(self.group)) is None:
             return {self.column: np.full(len(rows), np.nan)}
-        medians = group_medians(groups, rows.values[self.column][:, None])[:, 0]
+        medians = group_medians(groups, rows.values[self.column])
         return {self.column: np.append(medians, np.nan)[groups]}
 
 
+def leaves_empty(rule: object) -> TypeGuard[Lookup]:
+    """Whether a rule says where a column does not apply."""
+    return isinstance(rule, Lookup) and rule.cases[0][2] is None
+
+
 def group_medians(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Returns each group's lower median in each column, as [groups, columns]. Where most agree, it is their value."""
+    """Returns each group's lower median, or NaN. Where most of its rows agree, that is their value."""
     sizes = np.bincount(groups + 1, minlength=1)
-    medians = np.full((len(sizes), values.shape[1]), np.nan)
-    for position, own in enumerate(values.T):
-        counts = np.bincount(groups + 1, np.isfinite(own), len(sizes)).astype(int)
-        middles = (sizes.cumsum() - sizes + (counts - 1) // 2)[counts > 0]
-        medians[counts > 0, position] = own[np.lexsort((own, groups))[middles]]
+    counts = np.bincount(groups + 1, np.isfinite(values), len(sizes)).astype(int)
+    middles = (sizes.cumsum() - sizes + (counts - 1) // 2)[counts > 0]
+    medians = np.full(len(sizes), np.nan)
+    medians[counts > 0] = values[np.lexsort((values, groups))[middles]]
     return medians[1:]
 
 

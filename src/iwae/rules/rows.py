@@ -17,9 +17,8 @@ class Rows:
 
     values: dict[int, np.ndarray]  # by the column's position
     columns: Sequence[Column]
-    groups: Mapping[str, np.ndarray] = field(
-        default_factory=dict
-    )  # by an id column's name: a number for each id, or -1
+    # By the name of a column of ids: a number for each row's id, or -1.
+    groups: Mapping[str, np.ndarray] = field(default_factory=dict)
     blur: float = 0.0  # the values' relative error, if they have passed through float32
 
     @classmethod

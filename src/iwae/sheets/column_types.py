@@ -178,7 +178,7 @@ def _with_privacy(cells: Cells, column: Column, people: np.ndarray | None) -> Co
     """Measures a column. Values that repeat and belong to one person each, as birth dates do, are put into bins."""
     column = measured(column, values := cells.read_as(column))
     is_birth_date = column.kind == "time" and identifiers.is_birth_date(cells)
-    is_per_person = people is not None and identifiers.value_of_each_person(values, people) is not None
+    is_per_person = people is not None and identifiers.is_per_person(values, people)
     if not (is_birth_date or is_per_person) or column.kind == "ordinal":
         return column
     present = values[~np.isnan(values)]

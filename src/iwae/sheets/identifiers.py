@@ -99,8 +99,8 @@ def find_people(columns: Sequence[Cells]) -> np.ndarray | None:
     return finest if returning >= FEWEST_PEOPLE else None
 
 
-def value_of_each_person(values: np.ndarray, people: np.ndarray) -> np.ndarray | None:
-    """Returns each row's value by its person, if the column never changes for a person. Otherwise None."""
+def is_per_person(values: np.ndarray, people: np.ndarray) -> bool:
+    """Whether a column hardly ever changes for a person."""
     known = ~np.isnan(values) & (people >= 0)
     low, high = np.full((2, people.max() + 2), np.nan)
     np.fmin.at(low, people[known], values[known])
@@ -110,7 +110,7 @@ def value_of_each_person(values: np.ndarray, people: np.ndarray) -> np.ndarray |
     by_chance = (
         np.square(np.unique(values[known], return_counts=True)[1] / max(known.sum(), 1)).sum() ** seen_again.sum()
     )
-    return np.where(low == high, low, np.nan)[people] if is_steady and by_chance < 1e-3 else None
+    return bool(is_steady and by_chance < 1e-3)
 
 
 def _is_personal(words: list[str], sample: set[str]) -> bool:

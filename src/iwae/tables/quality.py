@@ -14,7 +14,7 @@ from iwae.tables.space import Space
 from iwae.tables.values import as_rows, as_tensor, keeping_rules
 
 FEWEST_CELLS = 5
-LEAST_GAIN = 0.97  # of the plain error, below which filling is of use
+USEFUL_BELOW = 0.97  # times the error of the column's mean or commonest class
 EVIDENCE = 2.0  # standard errors, by which filling has to beat the mean or the commonest class
 
 
@@ -31,7 +31,7 @@ class ColumnError(NamedTuple):
         """The column's name, both errors, and a remark."""
         if self.cells < FEWEST_CELLS:
             return self.column.name, "", "", "too few cells to tell"
-        how = "not clearly" if self.error < LEAST_GAIN * self.plain_error else "no"
+        how = "not clearly" if self.error < USEFUL_BELOW * self.plain_error else "no"
         remark = f"{how} better than its {'commonest class' if self.column.kind in CLASSES else 'mean'}"
         return self.column.name, self._spelt(self.error), self._spelt(self.plain_error), remark * (not self.is_better)
 
@@ -79,7 +79,7 @@ def by_column(columns: Sequence[Column], figures: Tensor) -> list[ColumnError]:
         if (start := column.after) is not None:  # it is filled as the later time less the wait, and has that error
             figures[[0, 2], start], figures[3, start] = figures[[0, 2], end], math.inf
     for column, (ours, plain, cells, evidence) in zip(columns, figures.T.tolist(), strict=True):
-        unit, is_better = math.exp if column.log_unit else float, evidence > EVIDENCE and ours < LEAST_GAIN * plain
+        unit, is_better = math.exp if column.log_unit else float, evidence > EVIDENCE and ours < USEFUL_BELOW * plain
         found.append(ColumnError(column, unit(ours), unit(plain), int(cells), is_better))
     return found
 

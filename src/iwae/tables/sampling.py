@@ -11,7 +11,7 @@ from iwae.base.progress import Progress
 from iwae.models.guessing import ColumnGuesses
 from iwae.models.mixed import Mixed, with_gumbel_noise
 from iwae.models.model import Model
-from iwae.rules.lookups import Lookup
+from iwae.rules.lookups import leaves_empty
 from iwae.rules.rows import EMPTY
 from iwae.sheets.columns import Column
 from iwae.tables import inference
@@ -60,7 +60,7 @@ def without_rare_words(model: Model, columns: Sequence[Column], x: Tensor, seed:
 
 def _redrawn(model: Model, x: Tensor, positions: list[int], rng: np.random.Generator, has_own_shares: bool) -> Tensor:
     """Draws these columns again, one after another. The model sees a cell that does not apply as it did in training."""
-    columns, blanks = model.schema.modelled, [r for r in rules_of(model) if isinstance(r, Lookup) and r.leaves_empty]
+    columns, blanks = model.schema.modelled, list(filter(leaves_empty, rules_of(model)))
     guesses = ColumnGuesses(model, x.clone())  # type: ignore[arg-type]
 
     def applies(position: int) -> Tensor:
