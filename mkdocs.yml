@@ -43,7 +43,7 @@ not_in_nav: |
 nav:
   - Start: README.md
   - docs/install.md
-  - Tutorials: [docs/tutorials/paper.md, docs/tutorials/table.md, docs/tutorials/idea.md]
+  - Tutorials: [docs/tutorials/paper.md, docs/tutorials/table.md, docs/tutorials/pictures.md, docs/tutorials/idea.md]
   - How to:
       - docs/how-to/samples.md
       - docs/how-to/rescue.md
@@ -54,6 +54,7 @@ nav:
       - docs/tables.md
       - docs/rules.md
       - docs/models.md
+      - docs/images.md
       - docs/own-networks.md
       - docs/sweeps.md
       - examples/README.md

@@ -20,7 +20,9 @@ alpha: null         # renyi
 kl_weight: null     # a number, or [[step, weight], ...]
 free_bits: null     # nats for each unit
 hide_cells: null    # the largest share of a row to hide and fill in training
+augment: null       # [flip, shift], or one of them: random changes to training images
 
+conditional: false  # true: the networks are given each example's label
 prior: null         # normal, mixture, vamp, flow, or module:Class
 posterior: null     # normal, flow
 latent: null        # units in each stochastic layer, such as [100, 50]

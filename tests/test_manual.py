@@ -3,9 +3,12 @@
 import doctest
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
+from sklearn.neighbors import KNeighborsClassifier
 
 import iwae
 from tests.helpers import ROOT
@@ -51,6 +54,16 @@ def test_the_table_tutorial(tmp_path):
     assert "W042" in oddest.tolist() and "alcohol" in oddest["odd_cells"]
     assert pd.read_csv(work / "new.csv")["cultivar"].tolist() == ["B"] * 100
     assert "The oddest rows" in (work / "wine.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_pictures_tutorial(tmp_path, mnist):
+    (tmp_path / "work").mkdir()
+    printed = follow(ROOT / "docs/tutorials/pictures.md", Project(work := tmp_path / "work"))
+    drawn = np.stack([np.ravel(Image.open(path)) for path in (work / "threes").iterdir()])
+    judge = KNeighborsClassifier().fit(mnist.test.values, mnist.test.labels)
+    assert len(drawn) == 50 and (judge.predict(drawn) == 3).mean() > 0.6
+    assert re.search(r"oddest +3/7.png,", printed) and (work / "threes.png").exists()
 
 
 @pytest.mark.slow

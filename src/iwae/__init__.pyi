@@ -9,6 +9,7 @@ from .evaluation.comparison import compare as compare
 from .evaluation.estimate import Estimate as Estimate
 from .evaluation.gap import inference_gap as inference_gap
 from .evaluation.likelihood import log_likelihood as log_likelihood
+from .evaluation.outliers import score_images as score_images
 from .evaluation.probe import linear_probe as linear_probe
 from .evaluation.pruning import prune as prune
 from .extras.scores import dice as dice

@@ -57,7 +57,8 @@ def test_a_run_folder_of_the_last_release_goes_on_with_its_own_types(command):
     for epochs in (2, 3):  # the second call finds a file of the present format
         command("train", "--data", source, "--epochs", epochs, "--hidden", 4, "--latent", 1, "--prior", "normal")
         after = iwae.load("run/last.safetensors")
-        assert (after.epoch, after.model.schema, after.settings) == (epochs, before.model.schema, before.settings)
+        assert (after.epoch, after.model.schema) == (epochs, before.model.schema)
+        assert after.settings == before.settings | {"augment": None}
     assert "batch_size was 128" in command("train", "--data", source, "--batch-size", 9, fails=True)
 
 

@@ -61,6 +61,10 @@ def assert_same_runs(ours, theirs):
         ({"network": lambda data, seed: resnet(data, seed, prior="mixture"), "free_bits": 0.1}, [{}, {"seed": 1}]),
         ({"network": lambda data, seed: resnet(data, seed, prior="vamp", posterior="flow"), "k": 2}, [{}, {"seed": 1}]),
         ({"network": ladder, "optimizer": "adam", "objective": "stl", "batch_size": 100}, [{}, {"seed": 1}]),
+        (
+            {"network": lambda data, seed: resnet(data, seed, conditional=True), "augment": "shift", "shuffle": True},
+            [{}, {"seed": 1}],
+        ),
         ({"network": own_networks, "objective": own_parts.tempered, "k": 2}, [{}, {"seed": 1}]),
     ],
 )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from iwae.base.errors import IwaeError
 
 FILE_BYTES = 16 * 2**30  # also once unpacked
-VALUES = 2**31  # in one source: 8 GiB as float32
+VALUES = 2**31  # in one source that is read into memory: 8 GiB as float32
 COLUMNS = 250_000
 LINE_BYTES = 2**24
 NAME_CHARACTERS = 1000  # of an id or label: NumPy pads every one to the longest
@@ -21,7 +21,7 @@ def check_bytes(size: int, origin: str) -> None:
     if size > FILE_BYTES:
         raise IwaeError(
             f"{origin} takes more than the limit of {FILE_BYTES / 2**30:g} GiB. "
-            "Use a sample of it, or stream it through a PyTorch Dataset in iwae.Data."
+            "Use a sample of it, save it as a plain .npy file, or stream it through a PyTorch Dataset in iwae.Data."
         )
 
 
@@ -38,7 +38,7 @@ def check_values(shape: Sequence[int], origin: str) -> None:
     if math.prod(shape) > VALUES:
         raise IwaeError(
             f"{origin} holds more than the limit of {VALUES:,} values. "
-            "Use a sample of it, or stream it through a PyTorch Dataset in iwae.Data."
+            "Use a sample of it, save it as a plain .npy file, or stream it through a PyTorch Dataset in iwae.Data."
         )
 
 

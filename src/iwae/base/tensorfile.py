@@ -11,18 +11,28 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from iwae.base import large_arrays
 from iwae.base.errors import IwaeError
-from iwae.base.files import PathLike, write_bytes
+from iwae.base.files import PathLike, replacing, write_bytes
 
 FORMAT_VERSION = 3  # each version adds keys to the headers, and readers give those that are absent their defaults
+BLOCK_BYTES = 2**24
 
 
 def write_tensors(path: PathLike, kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    stored = {name: _standalone(tensor) for name, tensor in tensors.items()}
+    is_large = kind == "data" and large_arrays.is_large(sum(tensor.nbytes for tensor in tensors.values()))
+    stored = {name: tensor.contiguous() if is_large else _standalone(tensor) for name, tensor in tensors.items()}
     content = {**header, "kind": kind, "format": FORMAT_VERSION}
     # One metadata key, because safetensors writes several in no fixed order.
     metadata = {"iwae": _as_json({**content, "sha256": _digest(content, stored)})}
-    write_bytes(path, safetensors.torch.save(stored, metadata))
+    if not is_large:
+        write_bytes(path, safetensors.torch.save(stored, metadata))
+        return
+    with replacing(path) as file:
+        try:
+            safetensors.torch.save_file(stored, file.name, metadata)
+        except safetensors.SafetensorError as error:
+            raise IwaeError(f"Cannot write {path}: {error}. Check that its disk has room.") from None
 
 
 def read_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -30,10 +40,11 @@ def read_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, T
         raise IwaeError(f"There is no {kind} file at {path}. Check the path.")
     damaged = "Restore it from a copy, or delete it and make it again."
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        # For PyTorch the whole file is mapped as writable memory, which large data would not fit.
+        with safetensors.safe_open(path, "numpy" if kind == "data" else "pt") as file:
             text = (file.metadata() or {}).get("iwae")
             header = None if text is None else json.loads(text)
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: _read(file, name, kind) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, ValueError, OSError) as error:
         raise IwaeError(f"{path} is truncated, corrupt or not an iwae {kind} file ({error}). {damaged}") from None
     if not isinstance(header, dict):
@@ -57,6 +68,18 @@ def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
 def _standalone(tensor: Tensor) -> Tensor:
     """A copy, because safetensors refuses tied weights."""
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+
+
+def _read(file: Any, name: str, kind: str) -> Tensor:
+    """Data may be larger than memory, so they are read in blocks."""
+    if kind != "data":
+        return file.get_tensor(name).clone()
+    stored = file.get_slice(name)
+    shape, first = stored.get_shape(), stored[:1]
+    values, step = large_arrays.empty(shape, first.dtype), max(1, BLOCK_BYTES // first.nbytes)
+    for start in range(0, len(values), step):
+        values[start : start + step] = stored[start : min(start + step, len(values))]
+    return torch.from_numpy(values)
 
 
 def _as_json(content: Any) -> str:

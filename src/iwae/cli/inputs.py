@@ -1,5 +1,6 @@
 """Opening the models and the data that a command names."""
 
+import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,15 +10,20 @@ import numpy as np
 import torch
 from ruamel.yaml import YAML, YAMLError
 
+from iwae.base import large_arrays
 from iwae.base.devices import resolve_device
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log, silenced
 from iwae.base.validation import check_choice
 from iwae.data.dataset import Data
 from iwae.data.inputs import model_input
+from iwae.data.readers.archives import load_single
+from iwae.data.readers.examples import Request
+from iwae.data.readers.images import read_images
 from iwae.data.readers.load import load_dataset, load_like, names_builtin, training_data
 from iwae.data.readers.matching import read_like
 from iwae.data.readers.options import DataOptions
+from iwae.data.schema import Schema
 from iwae.data.seen_rows import seen_among
 from iwae.data.splits import Split
 from iwae.models import checkpoint
@@ -94,6 +100,41 @@ def open_splits(model: Model, source: str | None, options: dict[str, Any], divid
     return splits if is_its_own and len(model.seen_rows) < 2 else _without_seen_rows(model, splits, source)
 
 
+def open_examples(model: Model, source: str | None, options: dict[str, Any]) -> Split:
+    """Returns all the examples of a file or folder in their order, or the test split of a built-in set."""
+    if source is None or names_builtin(source):
+        return open_splits(model, source, options)["test"]
+    return read_like(Path(source), model.schema, **options)
+
+
+def open_mask(path: Path, schema: Schema) -> np.ndarray:
+    """Returns a .npy file's nonzero values or, as [images, height, width], the light pixels of an image or a folder."""
+    if not path.exists():
+        raise IwaeError(f"There is no mask at {path}. Check the path.")
+    if path.suffix.lower() == ".npy" or schema.image_shape is None:
+        mask = load_single(path) != 0
+    else:
+        size = schema.image_shape[1:]
+        pixels = read_images(path, Request(DataOptions(image_shape=[1, *size]))).values
+        mask = (pixels > pixels.max() / 2).reshape(-1, *size)
+    if not mask.any():
+        raise IwaeError(f"{path} marks no pixel. Make it white, or nonzero, where the model is to draw.")
+    return mask
+
+
+def given_label(pairs: list[str] | None, schema: Schema) -> str | None:
+    """Returns the class that --given names, as `label` or under the name of the training data's label column."""
+    if not pairs:
+        return None
+    if not schema.classes:
+        raise IwaeError("--given needs a model that knows the labels, and this one does not. Train with --conditional.")
+    key, separator, name = pairs[0].partition("=")
+    keys = ["label", str(json.loads(schema.reading).get("label_column") or "label").casefold()]
+    if len(pairs) > 1 or not separator or key.strip().casefold() not in keys:
+        raise IwaeError(f"For this model --given takes one class, as in --given label={schema.classes[0]}.")
+    return name
+
+
 def _without_seen_rows(model: Model, splits: dict[str, Split], source: str) -> dict[str, Split]:
     """Moves the training rows out of the splits that count as held out."""
     if not model.seen_rows:
@@ -137,4 +178,6 @@ def joined(splits: Iterable[Split]) -> Split:
         return first
     columns = ([getattr(part, name) for part in parts] for name in ("rows", "labels", "ids"))
     rest: Any = [None if any(own is None for own in column) else np.concatenate(column) for column in columns]
-    return Split(torch.cat([part.values for part in parts]), first.schema, *rest)
+    values = [part.values.numpy() for part in parts]
+    whole = large_arrays.empty((sum(map(len, parts)), *first.shape[1:]), np.result_type(*values))
+    return Split(torch.from_numpy(np.concatenate(values, out=whole)), first.schema, *rest)

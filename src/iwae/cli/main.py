@@ -6,7 +6,7 @@ import typer
 
 from iwae.base.collector import collect_seldom
 from iwae.base.errors import IwaeError
-from iwae.cli import model_commands, project_commands, table_commands, training_commands
+from iwae.cli import example_commands, model_commands, project_commands, table_commands, training_commands
 
 app = typer.Typer(
     help="Train, evaluate and prune importance-weighted autoencoders. Progress goes to stderr, results to stdout.",
@@ -24,6 +24,9 @@ for command in (
     table_commands.score,
     model_commands.sample,
     model_commands.encode,
+    example_commands.decode,
+    example_commands.reconstruct,
+    example_commands.inpaint,
     model_commands.prune,
     model_commands.compare,
     model_commands.report,

@@ -54,11 +54,15 @@ def sample(
         Path, Argument(metavar="MODEL_OR_TABLE", help="A checkpoint, a run folder, or a table to train on.")
     ],
     out: Annotated[
-        Path | None, Option(help="A .png or .jpg grid, a table, or a .npy file. Default: samples.png or .csv.")
+        Path | None,
+        Option(help="A .png or .jpg grid, a folder of images, a table or a .npy file. Default: samples.png or .csv."),
     ] = None,
     count: Annotated[int, Option("--count", "-n", min=1, help="How many examples to draw.")] = 100,
     temperature: Annotated[float, Option(min=0, help="Below 1, the priors are narrower. Not for a table.")] = 1.0,
-    given: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Holds in every row of a table.")] = None,
+    given: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="Holds in every row of a table. For a conditional model: label=NAME."),
+    ] = None,
     data: Annotated[
         Path | None, Option(help="A model's training table, to see how near the samples come to it.")
     ] = None,
@@ -72,20 +76,14 @@ def sample(
     device: o.Device = "cpu",
     seed: o.Seed = 0,
 ) -> None:
-    """Draw new examples. A grid shows the means of p(x | h); a table or a file of numbers holds draws from it."""
-    import math
-
-    import numpy as np
-
-    from iwae.base.csv_files import write_table
-    from iwae.base.files import replacing
+    """Draw new examples. Pictures show the means of p(x | h); a table or a file of numbers holds draws from it."""
     from iwae.base.opening import TABLES, suffix
     from iwae.cli import inputs, outputs, table_commands
-    from iwae.extras.writers import save_picture
-    from iwae.report import exports, pictures
+    from iwae.cli.example_files import write_examples
 
     run = None if suffix(model) in TABLES else inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device)
-    is_for_a_table = given or data or rule or no_rule
+    has_labels = run is not None and bool(run.model.schema.image_shape or run.model.schema.classes)
+    is_for_a_table = (given and not has_labels) or data or rule or no_rule
     if run is None or is_for_a_table or (run.model.schema.table and (out is None or out.suffix.lower() != ".npy")):
         if temperature != 1:
             raise IwaeError("A table's samples keep its own distribution, so they have no --temperature. Leave it out.")
@@ -96,20 +94,12 @@ def sample(
         raise IwaeError(
             "--save-model and --read are for a table to train on, or one that --data names. Leave them out."
         )
-    network, schema = run.model, run.model.schema
-    out = out or Path("samples.png" if schema.image_shape else "samples.csv")
-    grids = [".png", ".jpg", ".jpeg"] if schema.image_shape else []
-    outputs.check_output(out, [*grids, ".csv", ".npy"], model)
-    outputs.check_not_training_data(out, schema)
-    drawn = network.sample(count, seed=seed, mean=out.suffix.lower() in grids, temperature=temperature).cpu()
-    if out.suffix.lower() in grids:
-        save_picture(out, pictures.data_grid(network, drawn, math.ceil(math.sqrt(count))))
-    elif out.suffix.lower() == ".csv":
-        names = schema.columns or [f"x{column + 1}" for column in range(drawn.shape[1])]
-        write_table(out, names, exports.number_rows(drawn.numpy()))
-    else:
-        with replacing(out) as file:
-            np.save(file, drawn.numpy())
+    network, label = run.model, inputs.given_label(given, run.model.schema)
+    out = outputs.examples_output(out, "samples", network.schema, model)
+    is_picture = out.suffix.lower() not in outputs.NUMBERS
+    write_examples(
+        out, network, network.sample(count, seed=seed, mean=is_picture, temperature=temperature, condition=label)
+    )
     print(out)
 
 
@@ -121,6 +111,7 @@ def encode(
     active_only: Annotated[
         bool, Option("--active-only", help="Leave out the units that hardly vary over these examples.")
     ] = False,
+    given: o.GivenLabel = None,
     id_column: o.IdColumn = None,
     label_column: o.LabelColumn = None,
     read: o.Reading = None,
@@ -132,12 +123,15 @@ def encode(
 ) -> None:
     """Write each example's latent code as CSV. A code is the posterior mean, and rows keep the input's order."""
     from iwae.cli import inputs, outputs
+    from iwae.data.classes import labelled
     from iwae.report.exports import write_codes
 
     outputs.check_output(out, [".csv"], model, data)
     network = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device).model
     reading = inputs.reading_options(read, id_column=id_column, label_column=label_column)
     splits = inputs.open_splits(network, data, reading, inputs.is_divided(split))
+    if (label := inputs.given_label(given, network.schema)) is not None:
+        splits = {name: labelled(part, label) for name, part in splits.items()}
     write_codes(out, inputs.choose_splits(splits, split), network, seed, active_only)
     print(out)
 

@@ -29,8 +29,11 @@ Own = Annotated[
     list[str] | None,
     Option(metavar="PART=MODULE:CLASS", help="Your own network, prior or likelihood. Repeat it for each."),
 ]
+GivenLabel = Annotated[
+    list[str] | None, Option(metavar="label=NAME", help="For a conditional model: the class of every example.")
+]
 Samples = Annotated[int, Option(min=1, help="Importance samples for each example.")]
-Examples = Annotated[int | None, Option(min=1, help="Use only this many examples, from the start.")]
+Examples = Annotated[int | None, Option(min=1, help="Use only this many examples, drawn at random.")]
 Seed = Annotated[int, Option(min=0, help="Seeds every random draw.")]
 Backend = Annotated[
     Literal["auto", "reference", "fused"], Option(help="auto takes the fused kernels where they apply.")

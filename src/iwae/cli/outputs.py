@@ -9,9 +9,11 @@ from iwae.base.files import check_writable, same_file
 from iwae.base.progress import silenced
 from iwae.data.readers.images import SUFFIXES as IMAGES
 from iwae.data.readers.load import names_builtin, training_data
-from iwae.data.readers.read import source_files, source_name, source_suffix
+from iwae.data.readers.read import image_folders, source_files, source_name, source_suffix
 from iwae.data.schema import Schema
 from iwae.runs.run_folder import RunFolder
+
+GRIDS, NUMBERS = (".png", ".jpg", ".jpeg"), (".csv", ".npy")
 
 
 def check_output(path: Path | None, suffixes: list[str], *inputs: Path | str | None) -> None:
@@ -29,6 +31,22 @@ def check_output(path: Path | None, suffixes: list[str], *inputs: Path | str | N
     if any(same_file(file, path) for file in files_read(inputs)) or any(RunFolder(run).owns(path) for run in runs):
         raise IwaeError(f"{path} is also an input of this command. Choose another name for the output.")
     check_writable(path)
+
+
+def examples_output(path: Path | None, stem: str, schema: Schema, *inputs: Path | str | None) -> Path:
+    """Returns the checked place for examples. A name without an extension is a folder, with a file for each image."""
+    path = path or Path(stem).with_suffix(".png" if schema.image_shape else ".csv")
+    if path.suffix or not schema.image_shape:
+        check_output(path, [*(GRIDS if schema.image_shape else ()), ".csv", ".npy"], *inputs)
+        check_not_training_data(path, schema)
+    elif path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise IwaeError(
+            f"{path} is not an empty folder, and its content would be mixed with the new images. Name another."
+        )
+    else:
+        check_writable(path / "1.png")
+        check_not_training_data(path / "1.png", schema)
+    return path
 
 
 def files_read(inputs: Iterable[Path | str | None]) -> list[Path]:
@@ -54,12 +72,9 @@ def _is_training_data(path: Path, schema: Schema) -> bool:
 
     for folder in filter(named, filter(Path.is_dir, path.parents[:-1])):
         with suppress(IwaeError):
-            files = source_files(folder)
-            if any(same_file(file, path) for file in files):
+            if any(same_file(file, path) for file in source_files(folder)):
                 return True
-            if path.suffix.lower() in IMAGES and path.parent in {
-                file.parent for file in files if file.suffix.lower() in IMAGES
-            }:
+            if path.suffix.lower() in IMAGES and any(map(path.is_relative_to, image_folders(folder))):
                 return True
     if not path.exists():
         return False

@@ -63,24 +63,41 @@ def impute(
 
 
 def score(
-    file: File,
-    out: Annotated[Path, Option(help="The table with score and odd_cells added.")] = Path("scores.csv"),
+    file: Annotated[Path, Argument(metavar="FILE", help="A table or, with --model, a folder or an array of images.")],
+    out: Annotated[
+        Path, Option(help="The table with score and odd_cells added, or a CSV file with each image's score and rank.")
+    ] = Path("scores.csv"),
     model: Model = None,
     rule: o.Rule = None,
     no_rule: o.NoRule = None,
     save_model: o.SaveModel = None,
     id_column: o.IdColumn = None,
     read: o.Reading = None,
+    encoder: o.Encoder = None,
+    decoder: o.Decoder = None,
+    own: o.Own = None,
     seed: o.Seed = 0,
     device: o.Device = "cpu",
     as_json: o.AsJson = False,
 ) -> None:
-    """Score how odd each row of a table is, and name the cells that make it so. Higher is odder."""
+    """Score how odd each image or row is, and name the cells that make a row so. Higher is odder."""
     from iwae.cli import inputs
+    from iwae.cli.example_commands import score_images
+    from iwae.data.readers.images import SUFFIXES as IMAGES
     from iwae.tables.outputs import write_scores
 
     reading = Reading(inputs.reading_options(read, id_column=id_column), rule, no_rule)
-    with open_jobs(file, model, [out], save_model, reading, seed, device) as (jobs, table):
+    run = None if model is None else inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device)
+    if model is not None and run is not None and run.model.schema.image_shape:
+        if rule or no_rule or save_model or seed:
+            raise IwaeError("--rule, --no-rule, --save-model and --seed are for a table. Leave them out.")
+        o.show(score_images(run.model, model, file, out, reading.options), as_json)
+        return
+    if model is None and (file.is_dir() or file.suffix.lower() in (*IMAGES, ".npy")):
+        raise IwaeError(
+            f"{file} is not one table. To score images, run iwae train on them, and give that run as --model."
+        )
+    with open_jobs(file, model, [out], save_model, reading, seed, device, run=run) as (jobs, table):
         o.show({"table": str(out)} | write_scores(jobs, table, out), as_json)
 
 
@@ -129,8 +146,9 @@ def open_jobs(
     device: str,
     columns: list[str] | None = None,
     changes: Path | None = None,
+    run: "Run | None" = None,
 ) -> Iterator[tuple["Jobs", "Table"]]:
-    """Checks the outputs, reads the file once, and trains on it unless there is a model.
+    """Checks the outputs, reads the file once, and trains on it unless there is a model, or its opened `run`.
 
     Training keeps its progress beside the first output until the work is done, so that a killed command resumes.
     """
@@ -151,7 +169,7 @@ def open_jobs(
         table.to_fill(columns)  # refuses a wrong name before the long part
         jobs = Jobs.trained_on(data, seed, device, folder=written[0].parent)
     else:
-        run = inputs.open_run(model, {}, device)
+        run = run or inputs.open_run(model, {}, device)
         for path in filter(None, [*written, changes]):
             outputs.check_not_training_data(path, run.model.schema)
         jobs, table = open_with_model(file, run, **reading.options)

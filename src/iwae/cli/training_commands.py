@@ -29,6 +29,7 @@ def with_a_flag_for_each_setting(command: Callable[..., None]) -> Callable[..., 
         option = Option(*["--k", "-k"] * (name == "k"), help=field.description, show_default=False)
         kind: Any = str if name in (*OWN_CODE, "resample") else next(iter(get_args(field.annotation)), field.annotation)
         kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
+        kind = list[str] if name == "augment" else kind
         annotation = Annotated[kind | None, option]
         flags.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     *own, _ = inspect.signature(command).parameters.values()
@@ -44,13 +45,18 @@ def train(
     preset: Annotated[Preset | None, Option(help="Eight stages: 22, 3,280 or 8 epochs. Default: quick.")] = None,
     budget: Annotated[str | None, Option(help="Size the schedule to this time, such as 20m or 1h.")] = None,
     layers: Annotated[int | None, Option(min=1, help="Stochastic layers. Default: 1.")] = None,
-    latent: Annotated[list[int] | None, Option(min=1, help="Latent units; repeat it for each layer.")] = None,
+    latent: Annotated[
+        list[str] | None, Option(help="Latent units; repeat it for each layer, or give a list such as [[4,4],[4],16].")
+    ] = None,
     hidden: Annotated[list[int] | None, Option(min=1, help="A hidden width; repeat it for each hidden layer.")] = None,
     network: Annotated[
         str | None, Option(help="mlp, conv, resnet, ladder, table, or your own MODULE:CLASS. Default: mlp, or table.")
     ] = None,
     prior: Annotated[str | None, Option(help="normal, mixture, vamp, flow, or your own MODULE:CLASS.")] = None,
     posterior: Annotated[str | None, Option(help="normal or flow.")] = None,
+    conditional: Annotated[
+        bool, Option("--conditional", help="Give the networks each example's label, so that you can choose a class.")
+    ] = False,
     encoder: o.Encoder = None,
     decoder: o.Decoder = None,
     likelihood: Annotated[
@@ -99,12 +105,21 @@ def train(
     inputs.import_from_here()
     if settings["kl_weight"] is not None:
         settings["kl_weight"] = inputs.read_value(settings["kl_weight"], "--kl-weight")
+    units = [inputs.read_value(text, "--latent") for text in latent or ()]
+    units = units[0] if len(units) == 1 and isinstance(units[0], list) else units
     sizes = {
-        "layers": layers if layers != 1 or len(latent or ()) > 1 else None,
-        "latent": latent or None,
+        "layers": layers if layers != 1 or len(units) > 1 else None,
+        "latent": units or None,
         "hidden": hidden or None,
     }
-    parts = {"kind": network, "encoder": encoder, "decoder": decoder, "prior": prior, "posterior": posterior}
+    parts: dict[str, Any] = {
+        "kind": network,
+        "encoder": encoder,
+        "decoder": decoder,
+        "prior": prior,
+        "posterior": posterior,
+    }
+    parts["conditional"] = conditional or None
     length = preset or ("quick" if epochs is None else None)
     request = Request(recipe, sizes | parts, settings, epochs, preset=length, lr=lr, scheduler=scheduler, budget=budget)
     with folder.locked() if not int(os.environ.get("RANK", 0)) else nullcontext():

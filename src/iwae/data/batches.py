@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 from iwae.base import streams
 from iwae.base.errors import IwaeError
 from iwae.base.uint64 import Words, placed
+from iwae.data.classes import class_numbers
 from iwae.data.inputs import model_input
 from iwae.data.schema import Schema
 from iwae.data.splits import Split
@@ -34,6 +35,11 @@ class Batch:
         condition, on_device = (None if part is None else part[rows] for part in (self.condition, self.on_device))
         draws = {name: values[rows] for name, values in self.draws.items()}
         return Batch(self.x[rows], self.examples[rows], condition, draws, on_device)
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        """The tensors that a training step takes, by name."""
+        return {"x": self.x, **self.draws} | ({} if self.condition is None else {"condition": self.condition})
 
     @property
     def addresses(self) -> Words:
@@ -60,7 +66,8 @@ class Batch:
         """A data set's items, in the layout and binarisation of data that were loaded into memory."""
         if schema.features is None:
             return self
-        return replace(self, x=model_input(self.x, schema).draw(pixel_key, self.examples))
+        condition = class_numbers(self.condition, schema) if schema.classes else self.condition
+        return replace(self, x=model_input(self.x, schema).draw(pixel_key, self.examples), condition=condition)
 
 
 def moved(condition: Tensor | None, like: Tensor) -> Tensor | None:
@@ -69,15 +76,19 @@ def moved(condition: Tensor | None, like: Tensor) -> Tensor | None:
     return condition.to(like) if condition.is_floating_point() else condition.to(like.device)
 
 
-def ordered_batches(source: Any, schema: Schema, conditional: bool, size: int, seed: int) -> Iterator[Batch]:
+def ordered_batches(source: Any, schema: Schema, size: int, seed: int, conditional: bool = False) -> Iterator[Batch]:
     """Yields one pass over the examples, at most `size` at a time. A `DataLoader` keeps its own batches."""
     source = model_input(source, schema)
     if isinstance(source, Split):
         size = min(size, max(1, VALUES_IN_A_BATCH // source.values[0].numel()))
         parts = (source[start : start + size] for start in range(0, len(source), size))
-        return (Batch(part.observed(seed), part.rows) for part in parts)
+        return (Batch(part.observed(seed), part.rows, classes_of(part, schema)) for part in parts)
     batches = loader_batches(source if isinstance(source, DataLoader) else DataLoader(source, size), conditional)
     return (batch.read_as(schema, streams.stream(seed, "evaluation pixels")) for batch in batches)
+
+
+def classes_of(split: Split, schema: Schema) -> Tensor | None:
+    return class_numbers(split.labels, schema) if schema.classes else None
 
 
 def loader_batches(loader: DataLoader, conditional: bool) -> Iterator[Batch]:

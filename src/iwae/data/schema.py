@@ -26,12 +26,15 @@ class Schema:
     suffix: str | None = None  # of the source's file; "" for a folder
     table: tuple[Column, ...] | None = None  # under the mixed likelihood: every column, modelled or not
     rules: str = field(default="[]", compare=False)  # JSON: the exact rules that such a table keeps
+    classes: tuple[str, ...] | None = None  # of a model that is given each example's label
+    class_sizes: tuple[int, ...] | None = None  # the training examples in each
 
     @property
     def tabular(self) -> bool:
         """Whether a table's jobs apply: the examples are rows, and few enough columns and levels to relate them all."""
         places = sum(len(column.levels) or 1 for column in self.modelled) or self.features
-        return self.image_shape is None and self.binarisation != "dynamic" and 0 < (places or 0) <= MOST_PLACES
+        is_plain = self.image_shape is None and self.binarisation != "dynamic" and self.classes is None
+        return is_plain and 0 < (places or 0) <= MOST_PLACES
 
     @property
     def jobs_by_default(self) -> bool:

@@ -1,4 +1,4 @@
-"""`Split`: examples that are held in memory."""
+"""`Split`: examples that are held in a tensor, which for large data is mapped from the disk."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from iwae.base import streams
+from iwae.base import large_arrays, streams
 from iwae.base.uint64 import Words
 from iwae.data.schema import Schema
 
@@ -39,7 +39,11 @@ class Split:
         if not isinstance(index, slice):
             index = np.asarray(index)
         labels, ids = (None if column is None else column[index] for column in (self.labels, self.ids))
-        return replace(self, values=self.values[index], rows=self.rows[index], labels=labels, ids=ids)
+        if isinstance(index, slice) or not large_arrays.is_large(self.values.nbytes):
+            values = self.values[index]
+        else:
+            values = torch.from_numpy(large_arrays.rows_of(self.values.numpy(), np.arange(len(self))[index]))
+        return replace(self, values=values, rows=self.rows[index], labels=labels, ids=ids)
 
     def subset(self, count: int | None, seed: int = 0) -> "Split":
         """Returns `count` random examples in their own order, or all for None. A larger count keeps the smaller's."""

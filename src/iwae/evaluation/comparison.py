@@ -57,6 +57,8 @@ def _mismatch(first: Estimate, second: Estimate) -> str | None:
         )
     if a.observed_hash != b.observed_hash:
         return "the images are the same, but their binarisations were drawn differently. Score both with one seed."
+    if a.given_label != b.given_label:
+        return "only one model is given the labels, so they answer different questions. Make both conditional, or none."
     if a.measure != b.measure:
         return f"one is a {a.measure} and the other a {b.measure}. Use likelihoods of the same kind."
     return None

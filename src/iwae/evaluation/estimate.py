@@ -31,6 +31,7 @@ class Scored:
     source_hash: str  # of the examples as stored
     observed_hash: str  # of the values that were scored, after any binarisation
     dimensions: int | None = None  # of an 8-bit image
+    given_label: bool = False  # whether it is about p(x | label)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,16 +125,18 @@ class Estimate:
         if self.data.dimensions:
             figures["bits_per_dim"] = -self.mean / (self.data.dimensions * math.log(2))
         facts = {"samples": self.samples, "examples": len(self.per_example)}
+        facts |= {"given_label": True} if self.data.given_label else {}
         return rounded(figures) | facts | {"data": self.data.name, "binarisation": self.data.binarisation}
 
     def describe(self, epochs: int | None = None) -> str:
         """One line with the NLL, its errors and what was measured."""
         binarisation = {"none": "not binarised"}.get(self.data.binarisation, f"{self.data.binarisation} binarisation")
+        given = " given their labels" * self.data.given_label
         trained = "" if epochs is None else f", after {epochs:,} epochs"
         bits = f", or {self.metrics()['bits_per_dim']:.3f} bits per dimension" if self.data.dimensions else ""
         return (
             f"NLL {-self.mean:.2f} +- {self.stderr:.2f} nats{bits} (Monte Carlo error {self.mc_stderr:.3f}; "
-            f"{self.samples:,} samples, {len(self.per_example):,} examples of {self.data.name}, "
+            f"{self.samples:,} samples, {len(self.per_example):,} examples of {self.data.name}{given}, "
             f"{binarisation}{trained})"
         )
 
@@ -161,7 +164,8 @@ class Witness:
         if isinstance(self.source, Split) and self.source.dynamic:
             source = self.source.content_hash()
         dimensions = schema.features if schema.likelihood in EIGHT_BIT else None
-        return Scored(schema.name, schema.binarisation, self.model.likelihood.measure, source, observed, dimensions)
+        measure, given_label = self.model.likelihood.measure, bool(self.model.schema.classes)
+        return Scored(schema.name, schema.binarisation, measure, source, observed, dimensions, given_label)
 
 
 def standard_error(values: Tensor) -> float:

@@ -38,6 +38,10 @@ def linear_probe(model: Model, data: Data, *, top_k: int = 5, threshold: float =
     check_count("top_k", top_k)
     if not 0 <= threshold <= 1:
         raise IwaeError(f"threshold is {threshold}: it should be a probability, from 0 to 1.")
+    if model.schema.classes:
+        raise NoClasses(
+            "This model's encoder is given the labels, so a probe would measure nothing. Use another model."
+        )
     train, test = _labelled(data.train).subset(MAX_TRAINING_EXAMPLES), _labelled(data.test)
     assert train.labels is not None and test.labels is not None
     classes = sorted(set(train.labels.tolist()))

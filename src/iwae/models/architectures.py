@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from iwae.data.inputs import in_memory
 from iwae.data.schema import Schema
 from iwae.data.splits import Split
 from iwae.models.chain import Chain
+from iwae.models.conditioning import add_classes, conditional_schema
 from iwae.models.flows import FlowPosterior
 from iwae.models.guessing import GuessingChain
 from iwae.models.ladder import Ladder
@@ -24,7 +26,7 @@ from iwae.models.likelihood_registry import make_likelihood
 from iwae.models.model import Model, check_model
 from iwae.models.networks import ConvDecoder, ConvEncoder, ResidualMLP, TanhMLP, gaussian_heads, initialise
 from iwae.models.priors import PRIORS
-from iwae.models.sizes import resolve_sizes
+from iwae.models.sizes import resolve_groups, resolve_sizes
 
 Networks = nn.Module | Sequence[nn.Module]
 Design = dict[str, Any]
@@ -42,6 +44,7 @@ def mlp(
     hidden: Any = None,
     prior: Any = "normal",
     posterior: str = "normal",
+    conditional: bool = False,
 ) -> Chain:
     """Builds the paper's model: a chain of tanh networks. Only this one runs on the fast native kernels.
 
@@ -53,17 +56,28 @@ def mlp(
         hidden: Hidden widths, such as [200, 200], or a list of them for each layer.
         prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
         posterior: `normal` or `flow`.
+        conditional: Whether every network is also given the example's label, so that you can choose a class.
 
     Examples:
         >>> iwae.mlp(iwae.load_dataset("mnist")).count_parameters()
         425284
     """
     latent, hidden = resolve_sizes(layers, latent, hidden)
+    if conditional and not all(hidden):
+        raise IwaeError(f"hidden is {hidden}, but the label enters at the hidden layers. Give each network one.")
     design = {"latent": latent, "encoder_hidden": hidden, "decoder_hidden": [widths[::-1] for widths in hidden]}
-    return _fresh({"kind": "mlp", **design}, data, seed, prior, posterior)
+    return _fresh({"kind": "mlp", **design}, data, seed, prior, posterior, conditional)
 
 
-def conv(data: Data, seed: int = 0, *, latent: int = 50, prior: Any = "normal", posterior: str = "normal") -> Chain:
+def conv(
+    data: Data,
+    seed: int = 0,
+    *,
+    latent: int = 50,
+    prior: Any = "normal",
+    posterior: str = "normal",
+    conditional: bool = False,
+) -> Chain:
     """Builds a convolutional encoder and decoder around one stochastic layer, for images.
 
     Args:
@@ -72,8 +86,9 @@ def conv(data: Data, seed: int = 0, *, latent: int = 50, prior: Any = "normal", 
         latent: Latent units.
         prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
         posterior: `normal` or `flow`.
+        conditional: Whether every network is also given the example's label, so that you can choose a class.
     """
-    return _fresh({"kind": "conv", "latent": resolve_sizes(1, latent)[0]}, data, seed, prior, posterior)
+    return _fresh({"kind": "conv", "latent": resolve_sizes(1, latent)[0]}, data, seed, prior, posterior, conditional)
 
 
 def resnet(
@@ -85,6 +100,7 @@ def resnet(
     hidden: Any = None,
     prior: Any = "normal",
     posterior: str = "normal",
+    conditional: bool = False,
 ) -> Chain:
     """Builds a chain of residual MLPs, for images or tables.
 
@@ -96,11 +112,12 @@ def resnet(
         hidden: A width for each residual block, all equal. By default [256, 256].
         prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
         posterior: `normal` or `flow`.
+        conditional: Whether every network is also given the example's label, so that you can choose a class.
     """
     latent, hidden = resolve_sizes(layers, latent, [256, 256] if hidden is None else hidden)
     if any(len(set(widths)) != 1 for widths in hidden):
         raise IwaeError(f"hidden is {hidden}: a residual network's blocks have one width, as in [256,256].")
-    return _fresh({"kind": "resnet", "latent": latent, "hidden": hidden}, data, seed, prior, posterior)
+    return _fresh({"kind": "resnet", "latent": latent, "hidden": hidden}, data, seed, prior, posterior, conditional)
 
 
 def ladder(
@@ -111,6 +128,7 @@ def ladder(
     hidden: Any = 32,
     prior: Any = "normal",
     posterior: str = "normal",
+    conditional: bool = False,
 ) -> Ladder:
     """Builds a top-down convolutional model, our best for images.
 
@@ -121,11 +139,14 @@ def ladder(
         hidden: The networks' number of channels.
         prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
         posterior: `normal` or `flow`.
+        conditional: Whether every network is also given the example's label, so that you can choose a class.
     """
     if np.size(hidden) != 1:
         raise IwaeError(f"hidden is {hidden}: a ladder takes one number of channels, such as 32.")
-    latent, channels = resolve_sizes(None, latent)[0], check_count("hidden", np.ravel(hidden).tolist()[0])
-    return _fresh({"kind": "ladder", "latent": latent, "hidden": channels}, data, seed, prior, posterior)
+    channels = check_count("hidden", np.ravel(hidden).tolist()[0])
+    return _fresh(
+        {"kind": "ladder", "hidden": channels, **resolve_groups(latent)}, data, seed, prior, posterior, conditional
+    )
 
 
 def table(
@@ -136,10 +157,11 @@ def table(
     hidden: Any = (128, 128),
     prior: Any = "normal",
     posterior: str = "normal",
+    conditional: bool = False,
 ) -> Chain:
     """The residual network that `recipe=best` and `TableModel` give a table."""
     latent, hidden = resolve_sizes(1, latent, hidden)
-    return _fresh({"kind": "table", "latent": latent, "hidden": hidden[0]}, data, seed, prior, posterior)
+    return _fresh({"kind": "table", "latent": latent, "hidden": hidden[0]}, data, seed, prior, posterior, conditional)
 
 
 def custom(
@@ -199,6 +221,12 @@ def _conv(data: Data, design: Design) -> Model:
     return model
 
 
+def _ladder(data: Data, design: Design) -> Model:
+    shape, latent = _image_shape(data), design["latent"]
+    at_one_resolution = [0] * (min(shape[1:]) >= 16) + [len(latent) - 1]
+    return Ladder(data, shape, latent, design["hidden"], design.get("depths", at_one_resolution))
+
+
 class Architecture(NamedTuple):
     build: Callable[..., Model]  # the public function
     assemble: Callable[[Data, Design], Model]  # the bare networks of a design
@@ -209,9 +237,7 @@ ARCHITECTURES = {
     "mlp": Architecture(mlp, _mlp, glorot=True),
     "conv": Architecture(conv, _conv, glorot=True),
     "resnet": Architecture(resnet, _resnet),
-    "ladder": Architecture(
-        ladder, lambda data, design: Ladder(data, _image_shape(data), design["latent"], design["hidden"])
-    ),
+    "ladder": Architecture(ladder, _ladder),
     "table": Architecture(table, lambda data, design: GuessingChain(data, design["latent"][0], design["hidden"])),
 }
 
@@ -232,8 +258,8 @@ def build_model(
 
 
 def _built(data: Data, kind: str, seed: int, own: dict[str, Any], options: dict[str, Any]) -> Model:
-    latent = np.ravel(options.get("latent", 50)).tolist()
-    available = _arguments(data, latent[0] if len(latent) == 1 else latent) | own
+    latent = options.get("latent", 50)
+    available = _arguments(data, latent[0] if isinstance(latent, Sequence) and len(latent) == 1 else latent) | own
     with streams.borrowed_globals(streams.stream(seed, "initial weights")):
         networks = [build_by_path(options[role], available) for role in ("encoder", "decoder") if role in options]
         if is_import_path(kind):
@@ -301,8 +327,13 @@ def _arguments(data: Data, latent: Any) -> dict[str, Any]:
     }
 
 
-def _fresh(design: Design, data: Data, seed: int, prior: Any, posterior: str) -> Any:
-    key, data = streams.stream(check_count("seed", seed, least=0), "initial weights"), in_memory(data)
+def _fresh(design: Design, data: Data, seed: int, prior: Any, posterior: str, conditional: bool) -> Any:
+    key, whole, data = streams.stream(check_count("seed", seed, least=0), "initial weights"), data, in_memory(data)
+    if conditional:
+        with streams.borrowed_globals(0):
+            schema = conditional_schema(data.schema, whole)
+        data = Data(replace(data.train, schema=schema), likelihood=data.own_likelihood)
+        design = design | {"conditional": True}
     with streams.borrowed_globals(key):
         model: Any = _assembled(design | _densities(prior, posterior), data)
     if ARCHITECTURES[design["kind"]].glorot:
@@ -310,7 +341,7 @@ def _fresh(design: Design, data: Data, seed: int, prior: Any, posterior: str) ->
     model.start_output_at(model.likelihood.start(data.train))
     if prior is not None and not isinstance(prior, str):
         model.prior = prior
-        model.try_out(data.train)
+        model.try_out(whole.train if conditional else data.train)
     return model
 
 
@@ -320,6 +351,8 @@ def _assembled(design: Design, data: Data) -> Model:
     model = ARCHITECTURES[design["kind"]].assemble(data, design)
     model.architecture |= design
     model.likelihood.centre_on(data.train)
+    if data.schema.classes:
+        add_classes(model, len(data.schema.classes))
     _add_densities(model, data)
     return model
 

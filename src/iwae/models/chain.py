@@ -70,8 +70,8 @@ class Chain(Model):
 
     def keep_units(self, layer: int, keep: Tensor, mean: Tensor) -> None:
         """Removes a layer's other units. Each is held at its mean, which moves into the biases of its readers."""
-        if self.conditional or type(self).walk is not Chain.walk:
-            raise NotPrunable("it is conditional" if self.conditional else "it has a walk of its own")
+        if self.has_own_context or type(self).walk is not Chain.walk:
+            raise NotPrunable("it is conditional" if self.has_own_context else "it has a walk of its own")
         probe = self._prober()
         h = torch.where(keep, probe(layer), mean)
         unit_removal.shrink_inputs(self.decoders[layer], h, keep)

@@ -45,6 +45,8 @@ def contents(run: Run | Model) -> tuple[dict[str, Any], dict[str, Tensor]]:
         tensors[f"seen_rows/{number}"] = torch.frombuffer(bytearray(record.bits), dtype=torch.uint8)
     if "rows" not in run.table_state:  # format 2 kept training rows there, and no new file may hold them
         tensors |= {f"table/{name}": tensor for name, tensor in run.table_state.items()}
+    if model.usual_images is not None:
+        tensors["usual_images"] = torch.tensor(model.usual_images)
     if run.carried is not None:
         tensors["carried"] = run.carried
     header = {
@@ -92,6 +94,7 @@ def load(path: PathLike, model: Model | None = None) -> Run:
         model = assemble(header["architecture"], schema)
     _load_weights(model, section(tensors, "model/"), header, path)
     model.seen_rows = stored_seen_rows(header, tensors)
+    model.usual_images = tensors["usual_images"].numpy() if "usual_images" in tensors else None
     position, optimizer_state = Position(**header["position"]), section(tensors, "optimizer/")
     return Run(
         model,

@@ -1,6 +1,6 @@
-"""A top-down convolutional model: a vector of latents on top, and under it several groups of latent maps.
+"""A top-down convolutional model: a vector of latents on top, and under it groups of latent maps at some resolutions.
 
-The networks work on patches of 4 x 4 pixels, because wide convolutions on a small map are what a CPU does best.
+The networks work on patches of pixels, because wide convolutions on a small map are what a CPU does best.
 A group's latent u is in the units of its prior, z = mean + sigma * u. So p(u) = N(0, I), the posterior is a correction
 to the prior, and a channel that carries nothing shows no activity.
 """
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from iwae.base.devices import is_packed
 from iwae.data.dataset import Data
 from iwae.models import unit_removal
+from iwae.models.conditioning import ClassBias
 from iwae.models.densities import full_precision
 from iwae.models.model import Model
 from iwae.models.networks import scaled
@@ -28,8 +29,8 @@ GAIN = 2.0  # over PyTorch's first weights, which let the signal die out through
 LARGEST_LOG_SIGMA = 3.0
 
 
-def _conv(inputs: int, outputs: int, size: int = 3, gain: float = 1.0) -> nn.Conv2d:
-    return scaled(nn.Conv2d(inputs, outputs, size, padding=size // 2), GAIN * gain)
+def _conv(inputs: int, outputs: int, size: int = 3, gain: float = 1.0, stride: int = 1) -> nn.Conv2d:
+    return scaled(nn.Conv2d(inputs, outputs, size, stride, padding=size // 2), GAIN * gain)
 
 
 def _linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
@@ -85,11 +86,18 @@ class Top(nn.Sequential):
 class Ladder(Model):
     spares_a_unit = True
 
-    def __init__(self, data: Data, image_shape: Sequence[int], latent: Sequence[int], channels: int) -> None:
+    def __init__(
+        self, data: Data, image_shape: Sequence[int], latent: Sequence[int], channels: int, depths: Sequence[int]
+    ) -> None:
+        """`depths` are the numbers of groups at a half of the image's size, at a quarter, and so on."""
         super().__init__(data)
-        self.image_shape, self.patch = tuple(image_shape), 4 if min(image_shape[1:]) >= 16 else 2
-        self.grid = [math.ceil(side / self.patch) for side in image_shape[1:]]
-        narrow, places = max(2, NARROW_VALUES // math.prod(self.grid)), math.prod(self.grid)
+        levels = [level for level, depth in enumerate(depths, start=1) for _ in range(depth)]
+        finest = levels[0] if levels else len(depths)
+        self.image_shape, self.patch = tuple(image_shape), 2**finest
+        self.grids = [[math.ceil(side / 2**n) for side in image_shape[1:]] for n in range(finest, len(depths) + 1)]
+        self.levels = [level - finest for level in levels]  # of each group, as an index of `grids`
+        places = math.prod(self.grids[-1])
+        narrow = max(2, NARROW_VALUES // places)
         self.up = nn.Sequential(_conv(image_shape[0] * self.patch**2, channels), Residual(channels))
         self.top = Top(
             *(nn.SiLU(), _conv(channels, narrow, 1), nn.Flatten()),
@@ -97,30 +105,45 @@ class Ladder(Model):
         )
         self.down = nn.Sequential(
             *(_linear(latent[-1], DENSE), nn.SiLU(), _linear(DENSE, narrow * places)),
-            *(nn.Unflatten(1, (narrow, *self.grid)), _conv(narrow, channels, 1)),
+            *(nn.Unflatten(1, (narrow, *self.grids[-1])), _conv(narrow, channels, 1)),
         )
         self.groups = nn.ModuleList(Group(channels, units) for units in latent[:-1])
         planes = sum(self.likelihood.widths) // math.prod(image_shape[1:])
         self.out = self._output_layers(channels, planes)
+        self.halving = nn.ModuleList(
+            nn.Sequential(_conv(channels, channels, gain=0.7, stride=2), Residual(channels)) for _ in self.grids[1:]
+        )
+        self.doubling = nn.ModuleList(
+            nn.Sequential(_conv(channels, 4 * channels, 1, gain=0.8), nn.PixelShuffle(2)) for _ in self.grids[1:]
+        )
+        self.up_by_class, self.down_by_class = ClassBias(channels), ClassBias(DENSE)
         self.offset = nn.Parameter(torch.zeros(self.likelihood.widths[0]))
         self.prior: Any = None
         self.flows: nn.ModuleList | None = None
-        self.set_shapes([*([units, *self.grid] for units in latent[:-1]), latent[-1:]])
+        self.set_shapes(
+            [*([n, *self.grids[level]] for n, level in zip(latent, self.levels, strict=False)), latent[-1:]]
+        )
 
     def walk(self, x: Tensor | None, pick: Pick) -> Any:
-        features = q = None
-        if x is not None:
-            q = self.top(features := self._features(x))
-            features, q = _channels_last(pick.repeat(features)), q if self.flows is None else self.flows[0](*q)
-        state = _channels_last(self.down(pick(len(self.groups), prior_given(self.prior, None), q)))
-        for layer in reversed(range(len(self.groups))):
-            state = self.groups[layer](state, features, pick, layer)
+        features, q = None if x is None else self._features(x, pick.context), None
+        if features is not None:
+            q = self.top(features[-1])
+            q = q if self.flows is None else self.flows[0](*q)
+        top = pick(len(self.groups), prior_given(self.prior, pick.context), q)
+        context = None if pick.context is None else pick.repeat(pick.context)
+        state = _channels_last(self.down_by_class.after_first(self.down, top, context))
+        for level, (height, width) in reversed(list(enumerate(self.grids))):
+            if level < len(self.doubling):
+                state = _channels_last(self.doubling[level](state)[..., :height, :width])
+            seen = None if features is None else _channels_last(pick.repeat(features[level]))
+            for layer in reversed([layer for layer, own in enumerate(self.levels) if own == level]):
+                state = self.groups[layer](state, seen, pick, layer)
         planes = self.out(state)[..., : self.image_shape[1], : self.image_shape[2]]
         first, *others = full_precision(planes).flatten(1).split(self.likelihood.widths, 1)
         return first + self.offset, *others
 
     def top_posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.top(self._features(x))
+        return self.top(self._features(x)[-1])
 
     def start_output_at(self, bias: Tensor) -> None:
         self.offset.data.copy_(bias)
@@ -136,10 +159,16 @@ class Ladder(Model):
         if self.flows is not None:
             self.flows[0].keep_units(keep, mean)  # type: ignore[operator]
 
-    def _features(self, x: Tensor) -> Tensor:
-        below, right = (self.patch * cells - side for cells, side in zip(self.grid, self.image_shape[1:], strict=True))
+    def _features(self, x: Tensor, context: Tensor | None = None) -> list[Tensor]:
+        """The encoder's map at each resolution, from the finest."""
+        below, right = (self.patch * n - side for n, side in zip(self.grids[0], self.image_shape[1:], strict=True))
         images = F.pad(x.unflatten(1, self.image_shape), (0, right, 0, below))
-        return self.up(_channels_last(F.pixel_unshuffle(images, self.patch)))
+        features = [
+            self.up_by_class.after_first(self.up, _channels_last(F.pixel_unshuffle(images, self.patch)), context)
+        ]
+        for halve in self.halving:
+            features.append(halve(features[-1]))
+        return features
 
     def _output_layers(self, channels: int, planes: int) -> nn.Sequential:
         """Many planes come from a few features of each pixel, which is cheaper than from the patch."""

@@ -111,7 +111,7 @@ class Bernoulli(BaseLikelihood, name="bernoulli"):
     starts_at_best, shades = True, (0, 1)
 
     def centre_on(self, train: Split) -> None:
-        if train.values[:1000].float().nanmean() > train.full_scale / 2:
+        if _first_rows(train).float().nanmean() > train.full_scale / 2:
             self.centre = torch.ones(())
 
     def encoder_input(self, x: Tensor) -> Tensor:
@@ -184,7 +184,7 @@ class Discretised(BaseLikelihood, name="discretised"):
     drawing_scale: Tensor | None
 
     def centre_on(self, train: Split) -> None:
-        self.centre, some = column_moments(train.values)[0].float(), train.values[:1000]
+        self.centre, some = column_moments(train.values)[0].float(), _first_rows(train)
         if ((some == 0) | (some == 255)).float().mean() > 0.6:
             self.drawing_scale = torch.tensor(200.0)
 
@@ -327,6 +327,10 @@ def column_moments(values: Tensor, transform: Callable[[Tensor], Tensor] = lambd
     for part in parts:
         squares += (transform(part.double()) - mean).square().nansum(0)
     return mean, (squares / count.clamp(min=1)).sqrt()
+
+
+def _first_rows(train: Split) -> Tensor:
+    return train.values[: min(1000, math.ceil(16 * CELLS_AT_ONCE / train.shape[1]))]
 
 
 def _array(values: Tensor) -> np.ndarray:

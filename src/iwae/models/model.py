@@ -9,12 +9,14 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import TensorDataset
 
 from iwae.base import streams
 from iwae.base.cpu_tuning import fastest_products, keep_freed_memory
 from iwae.base.errors import IwaeError, NotPrunable
 from iwae.base.validation import check_count
 from iwae.data.batches import Batch, moved, ordered_batches
+from iwae.data.classes import class_numbers, labelled
 from iwae.data.dataset import Data
 from iwae.data.inputs import model_input
 from iwae.data.seen_rows import SeenRows
@@ -32,6 +34,7 @@ class Model(nn.Module):
 
     context: nn.Module | None
     seen_rows: tuple[SeenRows, ...] = ()  # a record for each set of examples that it was trained on
+    usual_images: np.ndarray | None = None  # the `image_statistics` of some of the data, from training's last check
     is_chain = False  # whether x depends on the upper layers only through the lower ones
     spares_a_unit = False  # whether pruning leaves a dead layer its most active unit, and does not refuse
 
@@ -98,8 +101,8 @@ class Model(nn.Module):
         """The context that every layer receives, and the state to carry to the next batch."""
         if self.context is None and condition is not None:
             raise IwaeError(
-                "This model takes no condition. Leave it out, or build the model with iwae.custom(context=...). "
-                "To fix some columns of a table's samples, use TableModel.sample(given=...)."
+                "This model takes no condition. Leave it out, or build the model with conditional=True or with "
+                "iwae.custom(context=...). To fix some columns of a table's samples, use TableModel.sample(given=...)."
             )
         if self.context is None:
             return None, None
@@ -113,13 +116,13 @@ class Model(nn.Module):
     def batches(self, x: Any, size: int, seed: int) -> Iterator[tuple[Batch, Tensor | None]]:
         """One pass in order, on the model's device, with each batch's context. Values are held to the support."""
         state = None
-        for batch in ordered_batches(x, self.schema, self.conditional, size, seed):
+        for batch in ordered_batches(x, self.schema, size, seed, self.conditional):
             self.likelihood.check(batch.x, self.schema.columns, batch.examples)
             context, state = self.observe(batch.condition, state)
             yield batch.to(self.like), context
 
     def log_weights(
-        self, x: Any, k: int = 1, noise: Sequence[Tensor] | None = None, *, condition: Tensor | None = None
+        self, x: Any, k: int = 1, noise: Sequence[Tensor] | None = None, *, condition: Any = None
     ) -> Tensor:
         """log w = log p(x, h) - log q(h | x), as [batch, k].
 
@@ -127,6 +130,8 @@ class Model(nn.Module):
         """
         self.measure()
         features = self.schema.features
+        if condition is None and self.schema.classes and isinstance(x, Split):
+            condition = x.labels
         # A batch in the model's own layout is taken as it is, so that gradients reach it.
         as_it_is = isinstance(x, Tensor) and x.ndim > 1 and (features is None or x.shape[1:] == (features,))
         x = (x if as_it_is else self._observed(x)).to(self.like)
@@ -143,7 +148,7 @@ class Model(nn.Module):
                 raise IwaeError(f"noise[{layer}] is {list(given.shape)}: it should be {[*shape, len(columns)]}.")
             return given
 
-        return self.infer(x, draw, k, self.observe(condition)[0]).log_weights
+        return self.infer(x, draw, k, self._context_for(len(x), condition)).log_weights
 
     def sample(
         self,
@@ -152,7 +157,7 @@ class Model(nn.Module):
         seed: int | None = None,
         mean: bool = True,
         temperature: float = 1.0,
-        condition: Tensor | None = None,
+        condition: Any = None,
     ) -> Tensor:
         """Draws new examples from the prior, as [count, features].
 
@@ -161,37 +166,43 @@ class Model(nn.Module):
             seed: Makes the draw repeatable. Without it, each call differs.
             mean: Whether to return the mean of p(x | h), or else a draw from it.
             temperature: Multiplies each prior's standard deviation. Below 1, examples are cleaner and more alike.
-            condition: For a conditional model: a row for each example, or one row for all of them.
+            condition: For a conditional model: a label, or a row for its context network. Give one for each example,
+                or one for all. Without labels, classes are drawn in their shares of the training data.
         """
         self.measure()
         if not isinstance(temperature, numbers.Real) or not 0 <= temperature < math.inf:
             raise IwaeError(f"temperature is {temperature!r}: it should be a number from 0 up, such as 0.7.")
         if count is None:
-            count = 1 if condition is None else len(condition)
-        rng = _rng(seed, "samples")
+            count = 1 if condition is None else len(self._as_condition(condition))
+        count, rng = check_count("count", count), _rng(seed, "samples")
+        if condition is None and (classes := self.schema.classes):
+            sizes = np.array(self.schema.class_sizes)
+            condition = rng.choice(classes, count, p=sizes / sizes.sum())
 
         def outputs(rows: Tensor, context: Tensor | None) -> Tensor:
             choice = tempered(rng_noise(rng, len(rows)), self.units, self.like, float(temperature))
             found = self.generate(len(rows), choice, context).outputs
             return (self.likelihood.mean(found) if mean else self.likelihood.draw(found, rng)).squeeze(1)
 
-        return self._for_each_row(outputs, check_count("count", count), condition)
+        return self._for_each_row(outputs, count, condition)
 
-    def encode(self, x: Any, *, layer: int | Literal["all"] = 1, seed: int = 0) -> Any:
+    def encode(self, x: Any, *, layer: int | Literal["all"] = 1, seed: int = 0, condition: Any = None) -> Any:
         """Returns each example's code, as [examples, units]: the posterior mean, with other layers at their means.
 
         Args:
             x: Examples, as for `log_likelihood`.
             layer: Counted from 1, next to x. With `all`, the result is a list with each layer's code.
             seed: Draws dynamic pixels.
+            condition: As for `sample`, where `x` does not bring its own labels or conditions.
         """
         self.measure()
+        x = self._given(x, condition)
         if layer == "all":
             return self.codes(x, seed)
         index = self._layer_index(layer)  # before the work, since it may refuse
         return self.codes(x, seed)[index]
 
-    def decode(self, latents: Any, *, layer: int = 1, condition: Tensor | None = None) -> Tensor:
+    def decode(self, latents: Any, *, layer: int = 1, condition: Any = None) -> Tensor:
         """Returns the mean of p(x | h), as [examples, features]. It is the way back from `encode`.
 
         Args:
@@ -227,12 +238,13 @@ class Model(nn.Module):
 
         return self._for_each_row(means, count, condition)
 
-    def reconstruct(self, x: Any, *, seed: int = 0) -> Tensor:
+    def reconstruct(self, x: Any, *, seed: int = 0, condition: Any = None) -> Tensor:
         """Returns the mean of p(x | h) at each example's code, as [examples, features].
 
         Args:
             x: Examples, as for `log_likelihood`.
             seed: Draws dynamic pixels.
+            condition: As for `encode`.
         """
 
         def means(batch: Batch, context: Tensor | None) -> Tensor:
@@ -240,21 +252,22 @@ class Model(nn.Module):
 
         self.measure()
         with self.evaluating():
-            return torch.cat(list(Chunker(self).over(x, means, seed)))
+            return torch.cat(list(Chunker(self).over(self._given(x, condition), means, seed)))
 
-    def inpaint(self, x: Any, mask: Any, *, seed: int | None = None) -> Tensor:
+    def inpaint(self, x: Any, mask: Any, *, seed: int | None = None, condition: Any = None) -> Tensor:
         """Draws the pixels where `mask` is true, and any that are NaN, given the others.
 
         Args:
             x: Examples, as for `log_likelihood`. Dynamic pixels come back binarised.
             mask: Booleans with an example's shape, or its height and width, for all examples or for each.
             seed: Makes the draw repeatable. Without it, each call differs.
+            condition: As for `encode`.
 
         Returns:
             The completed examples, as [examples, features].
         """
         self.measure()
-        return inpainted(self, x, mask, _rng(seed, "inpainting"))
+        return inpainted(self, self._given(x, condition), mask, _rng(seed, "inpainting"))
 
     def codes(self, x: Any, seed: int = 0) -> list[Tensor]:
         with self.evaluating():
@@ -323,6 +336,11 @@ class Model(nn.Module):
     def conditional(self) -> bool:
         return self.context is not None
 
+    @property
+    def has_own_context(self) -> bool:
+        """Whether its context comes from a network of the user's, and not from the data's labels."""
+        return self.conditional and not self.schema.classes
+
     def count_parameters(self, trainable: bool = False) -> int:
         return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad or not trainable)
 
@@ -331,17 +349,33 @@ class Model(nn.Module):
             raise IwaeError(f"layer is {layer}, but the model has {len(self.units)} stochastic layer(s).")
         return layer - 1
 
-    def _for_each_row(
-        self, work: Callable[[Tensor, Tensor | None], Tensor], count: int, condition: Tensor | None
-    ) -> Tensor:
+    def _as_condition(self, given: Any) -> Any:
+        """Turns a user's labels into class numbers. Other conditions stay as they are."""
+        return class_numbers(given, self.schema) if self.schema.classes else given
+
+    def _context_for(self, count: int, condition: Any) -> Tensor | None:
+        context = self.observe(self._as_condition(condition))[0]
+        if context is not None and len(context) not in (1, count):
+            raise IwaeError(
+                f"count is {count}, but condition has {len(context)} rows. Leave count out, or pass one row."
+            )
+        return None if context is None else context.expand(count, *context.shape[1:])
+
+    def _given(self, x: Any, condition: Any) -> Any:
+        """Returns the examples together with a condition that was passed beside them."""
+        if condition is None:
+            return x
+        if not isinstance(split := model_input(x, self.schema), Split):
+            raise IwaeError("A Dataset or DataLoader brings its own conditions. Leave condition out.")
+        if self.schema.classes:
+            return labelled(split, condition)
+        self._context_for(len(split), rows := torch.as_tensor(condition))  # refuses one that does not fit
+        return TensorDataset(split.values, rows.expand(len(split), *rows.shape[1:]))
+
+    def _for_each_row(self, work: Callable[[Tensor, Tensor | None], Tensor], count: int, condition: Any) -> Tensor:
         """Applies work to chunks of the numbers up to `count`, each with its rows of the context."""
         with self.evaluating():
-            context = self.observe(condition)[0]
-            if context is not None and len(context) not in (1, count):
-                raise IwaeError(
-                    f"count is {count}, but condition has {len(context)} rows. Leave count out, or pass one row."
-                )
-            context = None if context is None else context.expand(count, *context.shape[1:])
+            context = self._context_for(count, condition)
             width = max(self.schema.features or 0, LEAST_WIDTH)
             return in_chunks(
                 lambda rows: work(rows, None if context is None else context[rows]), torch.arange(count), width

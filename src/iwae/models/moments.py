@@ -16,7 +16,7 @@ ACTIVE_FROM = 0.01
 
 def top_scale_is_free(model: Model) -> bool:
     """A learned prior can shrink together with the posteriors, which leaves the model the same."""
-    return getattr(model, "prior", None) is not None and model.context is None
+    return getattr(model, "prior", None) is not None and not model.has_own_context
 
 
 def posterior_mean_moments(model: Model, source: Any, seed: int) -> tuple[list[Tensor], list[Tensor]]:

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from iwae.models.conditioning import ClassBias
+
 
 def gaussian_heads(units: int) -> dict[str, int]:
     return {"mean": units, "log_sigma": units}
@@ -22,10 +24,11 @@ class TanhMLP(nn.Module):
         widths = [inputs, *hidden]
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.heads = nn.ModuleDict({name: nn.Linear(widths[-1], outputs) for name, outputs in heads.items()})
+        self.by_class = nn.ModuleList(map(ClassBias, hidden))
 
-    def forward(self, h: Tensor) -> tuple[Tensor, ...]:
-        for linear in self.hidden:
-            h = linear(h).tanh()
+    def forward(self, h: Tensor, context: Tensor | None = None) -> tuple[Tensor, ...]:
+        for number, linear in enumerate(self.hidden):
+            h = (linear(h) if context is None else self.by_class[number](linear(h), context)).tanh()
         return tuple(head(h) for head in self.heads.values())
 
     def start_output_at(self, bias: Tensor) -> None:
@@ -50,12 +53,13 @@ class ResidualMLP(nn.Module):
             for _ in hidden
         )
         self.heads = nn.ModuleDict({name: scaled(nn.Linear(width, outputs), 0.1) for name, outputs in heads.items()})
+        self.by_class = ClassBias(width)
 
-    def forward(self, h: Tensor) -> tuple[Tensor, ...]:
-        return self.outputs(self.features(h))
+    def forward(self, h: Tensor, context: Tensor | None = None) -> tuple[Tensor, ...]:
+        return self.outputs(self.features(h, context))
 
-    def features(self, h: Tensor) -> Tensor:
-        return self.through_blocks(self.first(h))
+    def features(self, h: Tensor, context: Tensor | None = None) -> Tensor:
+        return self.through_blocks(self.first(h) if context is None else self.by_class(self.first(h), context))
 
     def through_blocks(self, h: Tensor) -> Tensor:
         for block in self.blocks:
@@ -85,9 +89,10 @@ class ConvEncoder(nn.Module):
             nn.SiLU(),
         )
         self.mean, self.log_sigma = nn.Linear(dense, latent), nn.Linear(dense, latent)
+        self.by_class = ClassBias(dense)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.body(x)
+    def forward(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        features = self.by_class(self.body(x), context)
         return self.mean(features), self.log_sigma(features)
 
 
@@ -111,9 +116,11 @@ class ConvDecoder(nn.Module):
             nn.Conv2d(channels, 4 * sum(widths) // math.prod(image_shape[1:]), 3, padding=1),
         )
         self.offset = nn.Parameter(torch.zeros(widths[0]))
+        self.by_class = ClassBias(dense)
 
-    def forward(self, h: Tensor) -> tuple[Tensor, ...]:
-        images = F.pixel_shuffle(self.body(h), 2)[..., : self.image_shape[1], : self.image_shape[2]]
+    def forward(self, h: Tensor, context: Tensor | None = None) -> tuple[Tensor, ...]:
+        patches = self.by_class.after_first(self.body, h, context)
+        images = F.pixel_shuffle(patches, 2)[..., : self.image_shape[1], : self.image_shape[2]]
         first, *others = images.flatten(1).split(self.widths, dim=1)
         return (first + self.offset, *others)
 

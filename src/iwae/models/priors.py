@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 
 from iwae.base.errors import NotPrunable
+from iwae.data.batches import ordered_batches
 from iwae.data.dataset import Data
 from iwae.models.densities import HALF_LOG_2PI, full_precision
 from iwae.models.flows import FlowPrior
@@ -66,7 +68,8 @@ class VampPrior(nn.Module):
 
     def __init__(self, model: Any, data: Data) -> None:
         super().__init__()
-        batch, _ = next(model.batches(data.train, MOST_PSEUDO_INPUTS, seed=0))
+        unlabelled = replace(model.schema, classes=None)  # the pseudo-inputs have no class
+        batch = next(ordered_batches(data.train, unlabelled, MOST_PSEUDO_INPUTS, seed=0)).to(model.like)
         inputs = model.likelihood.encoder_input(batch.x)
         chosen = inputs[
             torch.arange(min(max(PSEUDO_INPUT_VALUES // inputs[0].numel(), 32), MOST_PSEUDO_INPUTS)) % len(inputs)

@@ -99,6 +99,7 @@ class Run:
         """Takes over a stored run's state, but keeps this model object."""
         self.model.likelihood.take_statistics(weights := stored.model.state_dict(), self.model.like)
         self.model.load_state_dict(weights)
+        self.model.usual_images = stored.model.usual_images
         self.position, self.history, self.hook_state = stored.position, stored.history, stored.hook_state
         self.settings, self.optimizer_state, self.carried = stored.settings, stored.optimizer_state, stored.carried
         self.own_optimizer, self.objective_state = stored.own_optimizer, stored.objective_state

@@ -39,5 +39,19 @@ def resolve_sizes(layers: int | None, latent: Any = None, hidden: Any = None) ->
     )
 
 
+def resolve_groups(latent: Any) -> dict[str, list[int]]:
+    """A ladder's `latent` as one list and, if it has a list for each resolution, the `depths`: how long those are."""
+    if not _is_list(latent) or not any(map(_is_list, latent)):
+        return {"latent": resolve_sizes(None, latent)[0]}
+    *maps, top = latent
+    if _is_list(top) or not all(map(_is_list, maps)):
+        raise IwaeError(
+            f"latent is {latent}: it should have a list of channels for each resolution, "
+            "and last the units of the top vector, as in [[4,4],[4,4],16]."
+        )
+    channels = [size for sizes in maps for size in sizes]
+    return {"latent": resolve_sizes(None, [*channels, top])[0], "depths": [len(sizes) for sizes in maps]}
+
+
 def _is_list(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)

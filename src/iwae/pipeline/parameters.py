@@ -84,6 +84,7 @@ class Parameters(Checked):
     budget: Any = None
     prior: str | None = None
     posterior: str | None = None
+    conditional: bool | None = None
     latent: Any = None
     hidden: Any = None
     own: dict[str, Any] | None = None

@@ -55,8 +55,8 @@ class Planner:
         # params.yaml holds the defaults too, so these values leave the choice open.
         recipe, layers = None if p.recipe == "released" else p.recipe, None if p.layers == 1 else p.layers
         settings["k"] = None if recipe is None and settings["k"] == 1 and type(settings["k"]) is int else settings["k"]
-        parts = {"kind": network.kind, "encoder": network.encoder, "decoder": network.decoder}
-        parts |= {"prior": p.prior, "posterior": p.posterior}
+        parts: dict[str, Any] = {"kind": network.kind, "encoder": network.encoder, "decoder": network.decoder}
+        parts |= {"prior": p.prior, "posterior": p.posterior, "conditional": p.conditional or None}
         sizes, changes = {"layers": layers, "latent": p.latent, "hidden": p.hidden}, [own for _, own in p.schedule]
         length: dict[str, Any] = {"preset": p.preset, "changes": changes, "budget": p.budget}
         self.request = Request(recipe, parts | sizes, settings, lr=p.lr, scheduler=p.scheduler, **length)
@@ -221,7 +221,7 @@ class Planner:
         if self.data is not None and "path" in self.prepare:
             from iwae.data.readers.read import is_one_table
 
-            is_possible = is_one_table(self.p.data.path) and self.data.schema.tabular
+            is_possible = is_one_table(self.p.data.path) and self.data.schema.tabular and not self.p.conditional
         if table.jobs and not is_possible:
             raise IwaeError("table.jobs is true, but data.path is not one table. Leave it null, or name a table.")
         is_on = table.jobs if table.jobs is not None else is_possible and self.data and self.data.schema.jobs_by_default

@@ -37,12 +37,15 @@ def code_pictures(model: Model, test: Split, activity: Activity, seed: int) -> d
         names = [f"unit {unit + 1}" + f", layer {layer + 1}" * (len(codes) > 1) for layer, unit in units[:MOST_UNITS]]
         means = torch.stack([values[unit].mean(1) for unit in units[:MOST_UNITS]], 1)
         return pictures | {"units_by_column": column_plots.units_by_column(model, test.observed(seed), means, names)}
-    if len(codes) > 1 and not model.is_chain:
-        pictures["groups"] = data_grid(model, groups(model, codes, seed), STEPS)
-    return pictures | {
-        "traversals": data_grid(model, traversals(model, codes, units[:MOST_UNITS]), STEPS),
-        "interpolations": data_grid(model, interpolations(model, [layer[: 2 * MOST_UNITS] for layer in codes]), STEPS),
+    labels = test.labels if model.schema.classes else None
+    first_label = None if labels is None else labels[0]
+    grids = {
+        "traversals": traversals(model, codes, units[:MOST_UNITS], first_label),
+        "interpolations": interpolations(model, [layer[: 2 * MOST_UNITS] for layer in codes], labels),
     }
+    if len(codes) > 1 and not model.is_chain:
+        grids["groups"] = groups(model, codes, seed, first_label)
+    return pictures | {name: data_grid(model, images, STEPS) for name, images in grids.items()}
 
 
 def active_units(activity: Activity) -> list[tuple[int, int]]:
@@ -86,35 +89,33 @@ def code_map(codes: np.ndarray, labels: np.ndarray | None, seed: int) -> Figure:
     return figure
 
 
-def traversals(model: Model, codes: Sequence[Tensor], units: Sequence[tuple[int, int]]) -> Tensor:
+def traversals(model: Model, codes: Sequence[Tensor], units: Sequence[tuple[int, int]], label: Any = None) -> Tensor:
     """The first example, with each unit in turn swept across the range that it has over all examples."""
     rows = []
     for layer, unit in units:
         swept = [above[:1].repeat_interleave(STEPS, 0) for above in codes[layer:]]
         seen = codes[layer][:, unit]
         swept[0][:, unit] = torch.stack([seen.mean(0) + t * seen.std(0) for t in np.linspace(-REACH, REACH, STEPS)])
-        rows.append(model.decode(swept, layer=layer + 1))
+        rows.append(model.decode(swept, layer=layer + 1, condition=label))
     return torch.cat(rows)
 
 
-def interpolations(model: Model, codes: Sequence[Tensor]) -> Tensor:
+def interpolations(model: Model, codes: Sequence[Tensor], labels: Any = None) -> Tensor:
     """Decodes straight lines from the first example's code to the second's, the third's to the fourth's, and so on."""
-    shares = np.linspace(0, 1, STEPS).tolist()
-    return torch.cat(
-        [
-            model.decode([torch.stack([h[i].lerp(h[i + 1], t) for t in shares]) for h in codes])
-            for i in range(0, len(codes[0]) - 1, 2)
-        ]
-    )
+    shares, rows = np.linspace(0, 1, STEPS).tolist(), []
+    for i in range(0, len(codes[0]) - 1, 2):
+        path = [torch.stack([h[i].lerp(h[i + 1], t) for t in shares]) for h in codes]
+        rows.append(model.decode(path, condition=None if labels is None else [labels[i + round(t)] for t in shares]))
+    return torch.cat(rows)
 
 
-def groups(model: Model, codes: Sequence[Tensor], seed: int) -> Tensor:
+def groups(model: Model, codes: Sequence[Tensor], seed: int, label: Any = None) -> Tensor:
     """For each layer from the top down: the first example with that layer's code taken from other examples."""
     rows, rng = [], np.random.default_rng(seed)
     for layer in reversed(range(len(codes))):
         held = [own[:1].repeat_interleave(STEPS, 0) for own in codes]
         held[layer][1:] = codes[layer][rng.integers(len(codes[layer]), size=STEPS - 1)]
-        rows.append(model.decode(held))
+        rows.append(model.decode(held, condition=label))
     return torch.cat(rows)
 
 

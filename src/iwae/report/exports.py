@@ -36,11 +36,7 @@ def write_codes(
 ) -> None:
     """Writes the codes as CSV. Column `h1_7` is unit 7 of layer 1, which keeps its number when others are pruned."""
     first = model.codes(next(iter(splits.values()))[:1])
-    names = [
-        f"h{layer}_{unit + 1}"
-        for layer, (units, code) in enumerate(zip(model.units, first, strict=True), start=1)
-        for unit in noise_columns(units, code.shape[1:])
-    ]
+    names = [name for layer, code in enumerate(first) for name in code_names(model, layer, code.shape[1:])]
     codes = torch.cat([all_codes(model, split, seed) for split in splits.values()])
     if active_only:
         if len(codes) < 20:
@@ -53,6 +49,16 @@ def write_codes(
             active[-first[-1].numel() :] = (shares >= ACTIVE_FROM).repeat_interleave(first[-1][0, 0].numel())
         names, codes = list(itertools.compress(names, active.tolist())), codes[:, active]
     _write(path, splits, names, codes)
+
+
+def code_names(model: Model, layer: int, shape: Sequence[int]) -> list[str]:
+    return [f"h{layer + 1}_{unit + 1}" for unit in noise_columns(model.units[layer], shape)]
+
+
+def write_image_scores(path: PathLike, images: Split, scores: Tensor) -> None:
+    """The oddest image has rank 1."""
+    ranks = 1 + scores.argsort(descending=True, stable=True).argsort()
+    _write(path, {"": images}, ["score", "rank"], torch.stack([scores.round(decimals=3), ranks], 1))
 
 
 def number_rows(values: np.ndarray) -> Iterator[list[str]]:

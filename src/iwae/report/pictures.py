@@ -41,7 +41,8 @@ def model_pictures(model: Model, test: Split, seed: int = 0) -> dict[str, Any]:
     # Each row of examples above its reconstructions.
     both = torch.cat([torch.cat(pair) for pair in zip(x.split(10), rebuilt.split(10), strict=True)])
     pictures = {"reconstructions": data_grid(model, both, min(10, len(x)))}
-    pictures["samples"] = data_grid(model, model.sample(100, seed=seed), 10)
+    classes = np.resize(model.schema.classes, 10).repeat(10) if model.schema.classes else None
+    pictures["samples"] = data_grid(model, model.sample(100, seed=seed, condition=classes), 10)
     return pictures | {name: weight_grid(model, rows) for name, rows in outer_weights(model).items()}
 
 
@@ -55,10 +56,15 @@ def extreme_pictures(model: Model, test: Split, order: np.ndarray, seed: int) ->
 
 
 def data_grid(model: Model, x: Tensor, columns: int) -> Image.Image:
+    return image_grid(intensities(model, x), columns)
+
+
+def intensities(model: Model, x: Tensor) -> np.ndarray:
+    """Returns examples as [images, channels, height, width], with black at 0 and white at 1."""
     assert model.schema.image_shape is not None
-    images = x.cpu().double().reshape(-1, *model.schema.image_shape).numpy()
+    images = x.cpu().float().reshape(-1, *model.schema.image_shape).numpy()
     low, high = model.likelihood.shades or np.nanpercentile(images, [0.5, 99.5])
-    return image_grid((images - low) / ((high - low) or 1), columns)
+    return (images - low) / ((high - low) or 1)
 
 
 def weight_grid(model: Model, rows: Tensor) -> Image.Image:

@@ -73,14 +73,15 @@ def published_range(run: Run) -> tuple[float, float] | None:
     """The paper's best and worst NLL on these data."""
     schema = run.model.schema
     figures = [result.nll for (dataset, *_), result in TEST_NLL.items() if dataset == schema.name]
-    return (min(figures), max(figures)) if figures and schema.builtin and schema.likelihood == "bernoulli" else None
+    is_alike = schema.builtin and schema.likelihood == "bernoulli" and not schema.classes
+    return (min(figures), max(figures)) if figures and is_alike else None
 
 
 def is_paper_size(architecture: dict[str, Any]) -> bool:
     """Whether a model's architecture, or the plan of `init`, has the paper's sizes."""
     if architecture["kind"] != "mlp" or len(architecture["latent"]) not in PAPER_LATENT:
         return False
-    if {"prior", "posterior", "likelihood"} & set(architecture):
+    if {"prior", "posterior", "likelihood", "conditional"} & set(architecture):
         return False
     latent, hidden = resolve_sizes(len(architecture["latent"]))
     return architecture["latent"] == latent and all(

@@ -110,7 +110,8 @@ def carry_out(
     place = str(distributed.join(model.like.device if device is None else resolve_device(device)))
     request = replace(request, network={"kind": model.architecture["kind"], "layers": len(model.units)})
     with streams.borrowed_globals(0):  # a look at a Dataset may draw random numbers, or use up a stream
-        facts = facts_of(data, place) if request.recipe == "best" or model.architecture["kind"] == "table" else Facts()
+        needs_facts = request.recipe == "best" or request.network["kind"] == "table" or request.settings.get("augment")
+        facts = facts_of(data, place) if needs_facts else Facts()
     plan = plan_run(request, facts, earlier)
     if plan.budget is not None:
         paces, stored_paces = distributed.from_first(measure_paces(plan, model, data, backend, place))

@@ -91,6 +91,8 @@ def plan_run(request: Request, facts: Facts, earlier: Earlier | None = None, pac
     network = {"kind": "mlp"} | ({} if "kind" in network or names_network(network) else recipe.network) | network
     if earlier is not None:
         given = _inherited(earlier, given, recipe if request.recipe else None) | given
+    if given.get("augment") and facts.kind != "images":
+        raise IwaeError("augment is for images, and these examples are rows. Leave it unset, or set image_shape.")
     settings = recipe.resolve(**{"k": TABLE_K if network["kind"] == "table" else None} | given)
 
     scheduler, budget = resolve_scheduler(request.scheduler), _seconds(request.budget)

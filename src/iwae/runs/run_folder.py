@@ -162,6 +162,7 @@ class KeepInFolder(Resume):
         if (
             stored["hook_state"].get("data") != self.data_hash
             or stored["data"]["likelihood"] != run.model.schema.likelihood
+            or tuple(stored["data"].get("class_sizes") or ()) != (run.model.schema.class_sizes or ())
         ):
             changes.append("the data were different")
         if changes:

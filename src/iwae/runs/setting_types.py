@@ -15,6 +15,7 @@ class SettingKeywords(TypedDict, total=False):
     kl_weight: float | str | Sequence[Sequence[float]] | Callable[[int], float] | None
     free_bits: float | None
     hide_cells: float | None
+    augment: str | Sequence[str] | None
     optimizer: str | Callable[..., Any] | None
     momentum: float | None
     weight_decay: float | None

@@ -59,7 +59,7 @@ def warm_start(model: nn.Module, path: PathLike, *, strict: bool = True) -> Warm
         model.likelihood.take_statistics(statistics, model.like)
     model.load_state_dict(matching, strict=False)
     if isinstance(model, Model):
-        model.seen_rows += header.get("seen_rows", ())
+        model.seen_rows, model.usual_images = model.seen_rows + header.get("seen_rows", ()), None
     when = "" if epoch is None else f", saved at epoch {epoch}"
     log.info(f"Loaded {len(matching)} tensors from {path}{when}." + (f" Skipped:{listing}" if skipped else ""))
     return WarmStart(epoch, skipped)
@@ -73,6 +73,8 @@ def _for_the_same_data(
     differences = [found for found in design_differences(header, model) if found.startswith("its likelihood")]
     if theirs.features == ours.features and theirs.image_shape and ours.image_shape not in (None, theirs.image_shape):
         differences.append(f"its images are {theirs.image_shape}, not {ours.image_shape}")
+    if theirs.classes and ours.classes not in (None, theirs.classes):
+        differences.append(f"its classes are {', '.join(theirs.classes)}")
     if theirs.columns and ours.columns and theirs.features == ours.features:
         try:
             order = find_columns(theirs.columns, ours.columns, "It")

@@ -60,9 +60,7 @@ def is_replayable(run: Run, feed: Feed, settings: Settings, packed: bool = False
             [trial] * (1 + packed),
             [settings.model_copy(update={"compile": None, "objective": function})] * (1 + packed),
         )
-        inputs = {
-            name: torch.stack([own, own]) if packed else own for name, own in {"x": batch.x, **batch.draws}.items()
-        }
+        inputs = {name: torch.stack([own, own]) if packed else own for name, own in batch.inputs.items()}
         before = _draws_and_attributes(step.train(), batch.x)
         try:
             first, second = (step(inputs, run.step)[0] for _ in range(2))

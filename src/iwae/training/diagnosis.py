@@ -17,7 +17,7 @@ BASELINE_EXAMPLES = 2000  # enough for a warning, and quick beside a single epoc
 
 
 def why_useless(run: Run, data: Data) -> str | None:
-    if not run.history or run.model.conditional:
+    if not run.history or run.model.has_own_context:
         return None
     row, model = run.history[-1], run.model
     active = [count for name, count in row.items() if name.startswith("active_units_")]

@@ -16,12 +16,13 @@ from iwae.base import streams
 from iwae.base.devices import cells_at_once, memory_of
 from iwae.base.errors import IwaeError
 from iwae.base.uint64 import placed
-from iwae.data.batches import Batch, loader_batches, moved, ordered_batches
+from iwae.data.batches import Batch, classes_of, loader_batches, moved, ordered_batches
 from iwae.data.inputs import model_input
 from iwae.data.splits import Split
 from iwae.models.model import Model
 from iwae.models.trace import noise_columns
 from iwae.training import distributed
+from iwae.training.augmentation import augmented
 from iwae.training.settings import Settings
 
 RESIDENT_SHARE = 0.25  # of a device's memory; larger data stay on the CPU, and are sent a block at a time
@@ -66,6 +67,7 @@ class SplitFeed(IndexedFeed):
     def __init__(self, split: Split, model: Model, settings: Settings) -> None:
         super().__init__(len(split), settings)
         self.split, self.like, device = split, model.like, model.like.device
+        self.model, self.classes = model, moved(classes_of(split, model.schema), model.like)
         self.columns = [placed(layer, device) for layer in map(noise_columns, model.units, model.shapes)]
         fits = not self.like.is_cpu and split.values.nbytes <= RESIDENT_SHARE * memory_of(device)
         self.resident = replace(split, values=moved(split.values, self.like)) if fits else None  # type: ignore[arg-type]
@@ -89,7 +91,9 @@ class SplitFeed(IndexedFeed):
                 x = self.resident.draw(pixel_key, there, there)
             noise = streams.KeyedNoise(noise_key, there, range(k))
             layers = {f"noise{layer}": noise(layer, columns) for layer, columns in enumerate(self.columns)}
-            yield _with_draws(Batch(x, examples, None, layers, None if x.is_cpu else there), settings, epoch)
+            classes = None if self.classes is None else self.classes[there]
+            batch = Batch(x, examples, classes, layers, None if x.is_cpu else there)
+            yield _with_draws(batch, self.model, settings, epoch)
 
 
 class DatasetFeed(IndexedFeed):
@@ -159,16 +163,21 @@ class LoaderFeed(Feed):
 def _prepared(batch: Batch, model: Model, settings: Settings, epoch: int) -> Batch:
     batch = batch.read_as(model.schema, streams.stream(settings.seed, "pixels", epoch))
     model.likelihood.check(batch.x, rows=batch.examples)
-    return _with_draws(batch.to(model.like), settings, epoch)
+    return _with_draws(batch.to(model.like), model, settings, epoch)
 
 
-def _with_draws(batch: Batch, settings: Settings, epoch: int) -> Batch:
-    """Adds the offsets for resampling, and the mask of hidden cells, where the settings call for them."""
+def _with_draws(batch: Batch, model: Model, settings: Settings, epoch: int) -> Batch:
+    """Augments the images, and adds the offsets for resampling and the mask of hidden cells, as the settings say."""
 
     def uniform(purpose: str, count: int) -> Tensor:
         keys = streams.children(streams.stream(settings.seed, purpose, epoch), batch.addresses)
         return streams.uniform(keys, range(count))
 
+    if settings.augment:
+        shape = model.schema.image_shape or batch.x.shape[1:]
+        if model.has_own_context:
+            raise IwaeError("augment cannot know how your condition changes with x. Augment both in your Dataset.")
+        batch = replace(batch, x=augmented(batch.x, shape, settings.augment, uniform("augmentation", 3)))
     draws = dict(batch.draws)
     if settings.resample_draws is not None:
         draws["offsets"] = uniform("resample", 1)
@@ -183,7 +192,7 @@ def make_feed(source: Any, model: Model, settings: Settings, loading: Loading) -
     if isinstance(source, Split):
         if loading != Loading():
             raise IwaeError("workers and pin_memory are for a Dataset, and these data are in memory. Leave them out.")
-        for batch in () if source.dynamic else ordered_batches(source, model.schema, False, len(source), seed=0):
+        for batch in () if source.dynamic else ordered_batches(source, model.schema, len(source), seed=0):
             model.likelihood.check(batch.x, model.schema.columns, batch.examples)
         return SplitFeed(source, model, settings)
     if isinstance(source, IterableDataset):

@@ -127,7 +127,7 @@ class ReferenceBackend:
         if "noise0" not in batch.draws:  # a Dataset's items may differ in size, so theirs is drawn on demand
             key = streams.stream(self.settings.seed, "noise", self.run.epoch)
             noise = streams.KeyedNoise(key, batch.addresses, range(self.settings.k)).__call__
-        more = {name: own for name, own in (("condition", batch.condition), ("state", state)) if own is not None}
+        more = {} if state is None else {"state": state}
         with _unless_one_value(self.learning_norms if len(batch) == 1 else set()):
             return step(_inputs(batches) | more, self.run.step, noise)
 
@@ -192,7 +192,7 @@ class ReferenceBackend:
 
 
 def _inputs(batches: Sequence[Batch]) -> Inputs:
-    each = [{"x": batch.x, **batch.draws} for batch in batches]
+    each = [batch.inputs for batch in batches]
     return each[0] if len(each) == 1 else {name: torch.stack([own[name] for own in each]) for name in each[0]}
 
 

@@ -4,6 +4,7 @@ It imports no PyTorch, so that parameters are checked at once.
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
@@ -18,6 +19,7 @@ from iwae.objectives import OBJECTIVES, Objective
 Function = Callable[..., Any]
 OPTIMIZERS = ("released_adam", "adam", "adamw", "soap", "sgd", "rmsprop")
 BETAS = {"released_adam": (0.99, 0.999), "adam": (0.9, 0.999), "adamw": (0.9, 0.999), "soap": (0.95, 0.99)}
+AUGMENTATIONS = ("flip", "shift")
 OWN_CODE = ("objective", "optimizer", "kl_weight")
 RESAMPLE_FROM = 20  # with fewer samples most of them are drawn, so resampling saves little
 WEIGHING = ("objective", "groups", "beta", "alpha")
@@ -72,6 +74,8 @@ class Settings(Checked):
     """Nats of KL that each latent unit has for free."""
     hide_cells: Fraction | None = None
     """Hide up to this share of each row's cells, and learn to fill them."""
+    augment: SkipValidation[str | list[str] | None] = None
+    """Changes each training image at random: flip (left to right), shift (by up to a sixteenth), or flip,shift."""
     optimizer: SkipValidation[str | Function] = "released_adam"
     """released_adam, adam, adamw, soap, sgd or rmsprop. Or MODULE:FUNCTION that builds one from the parameters."""
     momentum: Fraction | None = None
@@ -120,6 +124,18 @@ class Settings(Checked):
             else check(_Resample, {"resample": int(value) if isinstance(value, str) else value}).resample
         )
 
+    @field_validator("augment")
+    @classmethod
+    def _known_changes(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        if not isinstance(value, str | list | tuple):
+            raise ValueError("should name the changes, as in [flip, shift]")
+        names = re.findall(r"[^\s,\[\]]+", (value if isinstance(value, str) else ",".join(map(str, value))).lower())
+        for name in names:
+            check_choice("augment", name, AUGMENTATIONS)
+        return sorted(set(names))
+
     @field_validator("kl_weight")
     @classmethod
     def _number_or_schedule(cls, value: Any) -> Any:
@@ -166,7 +182,7 @@ class Settings(Checked):
         changes: dict[str, Any] = {
             name: value for name, value in defaults.items() if self._reads(name) and getattr(self, name) is None
         }
-        no_effect = {"kl_weight": 1, "precision": "float32"}
+        no_effect = {"kl_weight": 1, "precision": "float32", "augment": []}
         no_effect |= dict.fromkeys(("free_bits", "hide_cells", "warmup_steps", "average"), 0)
         changes |= {name: None for name, value in no_effect.items() if getattr(self, name) == value}
         if self.formula is not None and self.resample in (None, "all"):

@@ -23,6 +23,7 @@ from iwae.data.splits import Split
 from iwae.kernels.common.choice import model_obstacle
 from iwae.models.chunking import Chunker
 from iwae.models.extreme_values import extreme_cells
+from iwae.models.image_statistics import image_statistics
 from iwae.models.model import Model
 from iwae.models.moments import ACTIVE_FROM, posterior_mean_moments
 from iwae.models.run import Run
@@ -33,6 +34,7 @@ from iwae.training.threads import one_thread
 SAMPLES = 5
 MOST_VALIDATION_EXAMPLES, MOST_TRAINING_EXAMPLES = 1000, 500  # of splits in memory; a Dataset is read whole
 FEWEST_EXAMPLES, FEWEST_SEEN = 100, 30
+FEWEST_USUAL, MOST_USUAL = 50, 250  # images from each split
 # Costs are counted in forward passes of one sample, and never timed, so that a run does not depend on the clock.
 TIME_SHARE, CHECK_OVERHEAD, STEP_OVERHEAD = 0.05, 600, 60
 
@@ -51,6 +53,7 @@ class Validation:
             self.activity_examples = model_input(data.train.subset(max(size, FEWEST_EXAMPLES)), model.schema)
         if paired := flat and self.validation is not None:
             self.seen = monitored_rows(model, model_input(data.train.subset(max(size, FEWEST_SEEN)), model.schema))
+        self.usual_images = _usual_images(model, data.train, self.validation)
         self.names = ["epoch", "step", "k", "lr", "train_nll"]
         self.names += ["validation_nll"] * (self.validation is not None)
         self.names += [f"active_units_{layer + 1}" for layer in range(len(model.units)) if flat]
@@ -94,7 +97,18 @@ class Validation:
                 values += [int((variance >= ACTIVE_FROM).sum()) for variance in variances]
             if self.seen is not None:
                 values.append(_nll(run.model, self.seen))
+            statistics = [image_statistics(run.model, images) for images in self.usual_images]
+            run.model.usual_images = torch.cat(statistics).numpy() if statistics else None
         return values
+
+
+def _usual_images(model: Model, train: Any, validation: Any) -> list[Split]:
+    """The images that `score_images` compares with. Training images fit too well to outnumber the others by much."""
+    if model.schema.image_shape is None or model.has_own_context or not isinstance(train, Split):
+        return []
+    held_out = [validation.subset(MOST_USUAL)] if isinstance(validation, Split) else []
+    count = max(len(held_out[0]), FEWEST_USUAL) if held_out else 2 * MOST_USUAL
+    return [*held_out, model_input(train.subset(count), model.schema)]
 
 
 def _nll(model: Model, examples: Any) -> float:
@@ -114,7 +128,7 @@ def monitored_rows(model: Model, split: Split, training_size: int | None = None,
     """Returns the rows to check. One with an extreme value would outweigh all others, and so is left out."""
     split = split.subset(min(max((training_size or 10**6) // 4, FEWEST_EXAMPLES), MOST_VALIDATION_EXAMPLES))
     extreme: dict[int, str] = {}
-    for batch in () if split.dynamic else ordered_batches(split, model.schema, False, len(split), seed=0):
+    for batch in () if split.dynamic else ordered_batches(split, model.schema, len(split), seed=0):
         extreme |= extreme_cells(model, batch.to(model.like))
     if not extreme or len(extreme) == len(split):
         return split

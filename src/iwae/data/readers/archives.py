@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from iwae.base import limits
+from iwae.base import large_arrays, limits
 from iwae.base.errors import IwaeError, import_extra
-from iwae.base.opening import open_bytes, reading, suffix
+from iwae.base.opening import check_file, is_gzip, open_bytes, reading, suffix
 from iwae.data.readers.idx import parse_idx
 
 MATLAB_OTHERS = ("char", "cell", "struct", "object", "function", "opaque", "unknown")
@@ -26,6 +26,7 @@ class Entry:
     shape: tuple[int, ...]
     numeric: bool
     load: Callable[[], np.ndarray]
+    takes_memory: bool = True  # when it is loaded
 
 
 Archive = dict[str, Entry]
@@ -34,6 +35,10 @@ Archive = dict[str, Entry]
 def load_single(path: Path) -> np.ndarray:
     """A .npy or IDX file."""
     origin = str(path)
+    if suffix(path) == ".npy" and large_arrays.is_large(path.stat().st_size) and not is_gzip(path):
+        with reading(origin, "a NumPy array"):
+            return np.asarray(np.lib.format.open_memmap(path, "r"))  # which refuses pickled objects
+    check_file(path)
     with open_bytes(path) as file:
         if suffix(path) != ".npy":
             start = file.read(4)

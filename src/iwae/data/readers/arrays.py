@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from iwae.base import limits
+from iwae.base import large_arrays, limits
 from iwae.base.errors import IwaeError
 from iwae.base.progress import log
 from iwae.data.readers.column_roles import as_text, assign_roles, attach
@@ -25,7 +25,7 @@ def read_array(array: np.ndarray, request: Request, origin: str, transposed: boo
         raise IwaeError(f"{origin} holds {array.dtype} values, not real numbers. Convert it, or use a data frame.")
     if array.ndim == 0 or array.size == 0:
         raise IwaeError(f"{origin} has shape {array.shape}, so it holds no examples. Pass [examples, features].")
-    limits.check_values(array.shape, origin)
+    large_arrays.check_room(array.size * min(array.itemsize, 4), origin)
     array = (
         np.ma.filled(array.astype(np.float64), np.nan) if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
     )
@@ -42,14 +42,14 @@ def read_array(array: np.ndarray, request: Request, origin: str, transposed: boo
 def _read_examples(array: np.ndarray, request: Request, origin: str) -> Examples:
     model = request.model
     if model and model.features and (not model.image_shape or model.features in array.shape[1:]):
-        array = array.reshape(len(array), -1)
+        array = _flattened(array)
     limits.check_example(array.shape[1:], origin)
     if array.ndim == 2:
         return _read_matrix(array, request, origin)
     if named := request.options.named_columns():
         raise IwaeError(f"{origin} holds images, so it has no column {named[0]!r}. Leave that option out.")
     array, shape = _channels_first(array, request.options.image_shape, origin)
-    return _narrowed(Examples(origin, array.reshape(len(array), -1), shape))
+    return _narrowed(Examples(origin, _flattened(array), shape))
 
 
 def examples_come_last(
@@ -123,10 +123,14 @@ def _channels_first(array: np.ndarray, given: Sequence[int] | None, origin: str)
     return fitting[0], full_shape(fitting[0].shape[1:])
 
 
+def _flattened(array: np.ndarray) -> np.ndarray:
+    return large_arrays.contiguous(array).reshape(len(array), -1)
+
+
 def _narrowed(examples: Examples) -> Examples:
     values = examples.values
     if values.dtype == bool:
-        examples.values = values.astype(np.uint8)
+        examples.values = large_arrays.contiguous(values, np.uint8)
     elif values.dtype not in (np.uint8, np.float32):
         examples.values = narrowed(values, examples)
     return examples

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from iwae.base import limits
+from iwae.base import large_arrays, limits
 from iwae.base.progress import log
 from iwae.data.readers.examples import Examples
 
@@ -14,7 +14,7 @@ TOLERATED_ERROR = 0.001  # as a share of a column's range
 def narrowed(values: np.ndarray | Sequence[np.ndarray], examples: Examples) -> np.ndarray:
     """Converts [rows, columns], or a list of columns, to float32. It goes by blocks, to save memory."""
     rows, width = values.shape if isinstance(values, np.ndarray) else (len(values[0]), len(values))
-    narrow, step = np.empty((rows, width), np.float32), max(256, limits.CELLS_AT_ONCE // width)
+    narrow, step = large_arrays.empty((rows, width), np.float32), max(256, limits.CELLS_AT_ONCE // width)
     low, high, error = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width)
     with np.errstate(over="ignore", invalid="ignore"):  # infinities are refused later, with their place
         for start in range(0, rows, step):

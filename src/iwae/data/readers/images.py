@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from iwae.base import limits
+from iwae.base import large_arrays, limits
 from iwae.base.errors import IwaeError
 from iwae.base.opening import reading
 from iwae.base.progress import Progress, log
@@ -58,13 +58,12 @@ def read_images(source: Path, request: Request) -> Examples:
     height, width = given[-2:] if given else sizes[0]
     shape = (channels, height, width)
     limits.check_example(shape, str(folder))
-    limits.check_values((len(names), *shape), str(folder))
     if resized := sum(size != (height, width) for size in sizes):
         log.warning(f"{folder}: resized {resized:,} of {len(names):,} images to height {height} and width {width}.")
     if colour and channels == 1:
         log.warning(f"{folder}: turned colour images grey, to give one channel.")
 
-    values = np.empty((len(names), *shape), np.float32 if any(deep) else np.uint8)
+    values = large_arrays.empty((len(names), *shape), np.float32 if any(deep) else np.uint8)
     transparent = 0
     with Progress("Reading images", len(names), "images") as progress:
         for row, name in enumerate(names):

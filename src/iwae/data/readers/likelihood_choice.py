@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from iwae.base import large_arrays
 from iwae.base.errors import IwaeError
 from iwae.data.readers.examples import Examples, blocks
 from iwae.data.schema import Binarisation
@@ -78,11 +79,11 @@ def conform(parts: Sequence[Examples], found: Survey, likelihood: str, intensiti
         if not levels:
             _check_support(part, likelihood, binarisation, found)
         if (levels or binarisation == "fixed" or likelihood in EIGHT_BIT) and not found.missing:
-            part.values = part.values.astype(np.uint8, copy=False)
+            part.values = large_arrays.contiguous(part.values, np.uint8)
+        elif levels:  # only bytes are read on a scale of 255
+            part.values = np.divide(part.values, np.float32(255), large_arrays.empty(part.values.shape, np.float32))
         else:
-            part.values = part.values.astype(np.float32, copy=False)
-            if levels:  # only bytes are read on a scale of 255
-                part.values = part.values / np.float32(255)
+            part.values = large_arrays.contiguous(part.values, np.float32)
     return binarisation
 
 

@@ -26,7 +26,7 @@ def read_archive(archive: Archive, request: Request, origin: str, matlab: bool =
     aside = _choose_aside(archive, families, family, request, origin)
     request = replace(request, options=options.model_copy(update=dict.fromkeys(aside)))
     shapes = [archive[name].shape for name in family.values()]
-    limits.check_values([sum(map(math.prod, shapes))], origin)
+    limits.check_values([sum(math.prod(archive[n].shape) for n in family.values() if archive[n].takes_memory)], origin)
     first_split, first_name = next(iter(family.items()))
     vectors = [archive[names[first_split]].shape for names in aside.values()]
     counts = [math.prod(shape) for shape in vectors if _is_vector(shape)]

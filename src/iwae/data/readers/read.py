@@ -95,6 +95,11 @@ def source_files(source: Path) -> list[Path]:
     return files
 
 
+def image_folders(source: Path) -> list[Path]:
+    """The folders of a source in which every image is read."""
+    return [path for _, path in _pieces(None, source, quiet=True) if path.is_dir() and not _array_files(path)]
+
+
 def _pieces(split: str | None, source: Any, quiet: bool = False) -> list[tuple[str | None, Any]]:
     """The source itself, or the files or sub-folders that hold its splits."""
     if not isinstance(source, str | os.PathLike):
@@ -199,17 +204,16 @@ def _read(source: Any, request: Request, split: str | None) -> list[Examples]:
         return [read_images(source, request)]
     if source.is_dir():
         return read_archive({name: _entry(file) for name, file in _array_files(source).items()}, request, str(source))
-    check_file(source)
     if kind == "an array":
         return [read_array(load_single(source), request, str(source))]
+    check_file(source)
     with ARCHIVES[suffix(source)](source) as archive:
         return read_archive(archive, request, str(source), matlab=suffix(source) == ".mat")
 
 
 def _entry(path: Path) -> Entry:
-    check_file(path)
     array = load_single(path)
-    return Entry(array.shape, array.dtype.kind in "biuf", partial(np.asarray, array))
+    return Entry(array.shape, array.dtype.kind in "biuf", partial(np.asarray, array), takes_memory=False)
 
 
 def _read_dataset(dataset: Dataset, request: Request, origin: str) -> Examples:

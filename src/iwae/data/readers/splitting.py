@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from iwae.base import limits, streams
+from iwae.base import large_arrays, limits, streams
 from iwae.base.errors import IwaeError
 from iwae.data.readers.examples import Examples
 from iwae.data.readers.options import DataOptions
@@ -40,7 +40,7 @@ def gather(parts: Sequence[Examples], rows: np.ndarray, schema: Schema) -> Split
     starts = np.cumsum([0, *map(len, parts)])
     owner = np.searchsorted(starts, rows, side="right") - 1
     members = [(parts[index], np.flatnonzero(owner == index), starts[index]) for index in np.unique(owner)]
-    values = np.empty((len(rows), parts[0].values.shape[1]), parts[0].values.dtype)
+    values = large_arrays.empty((len(rows), parts[0].values.shape[1]), parts[0].values.dtype)
     step = max(1, limits.CELLS_AT_ONCE // values.shape[1])
     for part, places, start in members:
         for first in range(0, len(places), step):

@@ -1,6 +1,7 @@
 """Deciding between the fused back end and the reference one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -46,12 +47,14 @@ def choose_backend(requested: str, work: str, obstacle: Callable[[], str | None]
 
 def model_obstacle(model: Model) -> str | None:
     """Why the kernels cannot compute this model, if they cannot. They take only classes that they know exactly."""
-    networks = (*model.encoders, *model.decoders) if type(model) is Chain else ()
-    if not networks or model.conditional or any(type(net) is not TanhMLP for net in networks):
+    networks: Any = (*model.encoders, *model.decoders) if type(model) is Chain else ()
+    if model.conditional:
+        return "the model is conditional"
+    if not networks or any(type(net) is not TanhMLP for net in networks):
         return "the networks are not the built-in MLPs"
     if model.prior is not None or model.flows is not None:
         return "the prior or the posterior is not a plain normal"
-    layers = [layer for net in networks for group in net.children() for layer in group.children()]
+    layers = [layer for net in networks for group in (net.hidden, net.heads) for layer in group.children()]
     plain = all(type(layer) is nn.Linear and layer.bias is not None for layer in layers)
     if not plain or len(list(model.parameters())) != 2 * len(layers):
         return "the built-in MLPs have been altered"
