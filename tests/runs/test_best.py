@@ -1,14 +1,20 @@
 """`recipe=best` and budgets."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
+import torch
 
 import iwae
+from iwae.base.streams import KeyedNoise
+from iwae.models.architectures import build_model
 from iwae.pipeline.plan import make_plans
 from iwae.runs import budget
+from iwae.runs.loading import facts_of
 from iwae.runs.plan import Request, plan_run
 from iwae.runs.recipes import Facts
-from tests.helpers import small_mlp
+from tests.helpers import resolve_settings, small_mlp, surrogate
 from tests.training.test_loop import StopAt
 
 
@@ -34,7 +40,7 @@ def test_it_trains_scores_samples_and_prunes_on_images_of_any_size(command, shap
     assert (model.architecture["kind"], model.likelihood.name) == ("ladder", "logistic_mixture")
     metrics = command("prune", "run", "--data", "images.npy", "--samples", 2, "--threshold", 9, "--json")
     assert metrics["bits_per_dim"] == pytest.approx(metrics["nll"] / np.prod(shape) / np.log(2), abs=1e-3)
-    assert [metrics[f"layer{layer}"] for layer in (1, 2, 3, 4)] == [1] * 4
+    assert {metrics[f"layer{layer}"] for layer in range(1, len(model.units) + 1)} == {1}
     assert iwae.load("pruned.safetensors").model.sample(2, mean=False).shape == (2, np.prod(shape))
 
 
@@ -44,6 +50,53 @@ def test_a_wild_scale_in_a_ladder_does_not_end_the_run(digits, head):
     model.get_submodule(head).bias.data.chunk(2)[1].fill_(100.0)
     run = iwae.fit(model, iwae.Data(digits.train[:20]), epochs=2, recipe="best", precision="float32")
     assert np.isfinite([row["train_nll"] for row in run.history]).all()
+
+
+def test_a_wild_scale_of_a_pixel_leaves_its_gradient_finite():
+    data = iwae.load_dataset(np.random.default_rng(0).integers(0, 256, (10, 4, 4), np.uint8))
+    model = iwae.mlp(data)
+    model.decoders[0].heads["log_scale"].bias.data[0] = 100.0
+    model.log_weights(data.train).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("shape", "binary", "budget", "maps"),
+    [
+        ((1, 28, 28), True, "10m", {(1, 7, 7): 8}),
+        ((1, 28, 28), True, "1h", {(1, 7, 7): 10}),
+        ((3, 32, 32), False, "3h", {(4, 16, 16): 7, (8, 8, 8): 7}),
+        ((3, 100, 140), False, None, {(8, 25, 35): 3, (8, 13, 18): 3, (8, 7, 9): 2}),
+        ((1, 5, 9), False, None, {(2, 3, 5): 8}),
+    ],
+)
+def test_the_ladder_is_sized_from_the_images_and_the_budget(shape, binary, budget, maps):
+    data = iwae.load_dataset(np.random.default_rng(0).integers(0, 2 if binary else 256, (5, *shape), np.uint8))
+    model = build_model(data, **plan_run(Request("best", budget=budget), facts_of(data)).network)
+    assert Counter(model.shapes[:-1]) == maps
+
+
+def test_a_warm_up_frees_the_kl_of_a_weak_group_alone(digits):
+    model, x = iwae.ladder(digits, latent=[[], [1, 1, 1], 2], hidden=4), digits.train[:8].observed()
+    for group, mean in zip(model.groups, (0.5, 2.0, 2.0), strict=True):
+        group.posterior.bias.data[0] = mean
+    means = [group.posterior.bias for group in model.groups]
+
+    def gradient(schedule):
+        settings = resolve_settings("paper", kl_weight=schedule)
+        value, _ = surrogate(model, x, KeyedNoise(0, np.arange(8), range(1)), settings, kl_weight=0.5)
+        return torch.stack(torch.autograd.grad(value.mean(), means))[:, 0]
+
+    freed = gradient([[0, 0.5], [9, 1]]) - gradient(0.5)
+    assert freed[0] == pytest.approx(0.5 * 49 * 0.5, rel=0.3) and freed[1:].abs().max() < 0.1 * freed[0]
+
+
+@pytest.mark.parametrize("first", [("--latent", "[2,2,2,16]", "--hidden", 4), ("--latent", "[[1],[2,2],3]")], ids=str)
+def test_a_run_folder_keeps_its_ladder(command, first):
+    np.save("images.npy", np.random.default_rng(0).integers(0, 256, (12, 8, 8), np.uint8))
+    train = ("train", "--data", "images.npy", "--recipe", "best", "--json", "--epochs")
+    before, after = command(*train, 1, *first, "--prior", "flow"), command(*train, 2)
+    assert (after["epoch"], after["parameters"]) == (2, before["parameters"])
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("20m", 1200), ("1h30m", 5400), ("90 s", 90), ("1.5 Hours", 5400)])
@@ -71,8 +124,8 @@ def test_a_budget_is_timed_once_and_its_steps_are_planned(tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     ("given", "built"),
     [
-        ({}, ("ladder", [48], "flow")),
-        ({"prior": "normal", "hidden": [32]}, ("ladder", [32], "normal")),
+        ({}, ("ladder", [32], "flow")),
+        ({"prior": "normal", "hidden": [24]}, ("ladder", [24], "normal")),
         ({"network": {"kind": "mlp"}}, ("mlp", [[200, 200]], "normal")),
     ],
 )

@@ -145,6 +145,9 @@ def train(
 
 def _as_stored(request: "Request", earlier: Any, warm: Any, names_layers: bool) -> "Request":
     """Fills in the choices that the header of a run folder's checkpoint, or of a warm start's, has already made."""
+    from iwae.models.sizes import given_groups
+    from iwae.runs.plan import names_network
+
     is_plain = names_layers or (warm and not warm["data"].get("table"))
     if is_plain and request.network["kind"] is None and request.recipe != "best":
         request = replace(request, network={**request.network, "kind": "mlp"})
@@ -152,6 +155,16 @@ def _as_stored(request: "Request", earlier: Any, warm: Any, names_layers: bool) 
     if stored and stored["architecture"]["kind"] == "table" and request.network["kind"] in (None, "table"):
         hidden = request.network["hidden"] or stored["architecture"]["hidden"]  # by default, from the table's size
         request = replace(request, network={**request.network, "hidden": hidden})
+    if (
+        stored
+        and stored["architecture"]["kind"] == "ladder"
+        and request.recipe == "best"
+        and not names_network(request.network)
+    ):
+        design = stored["architecture"]  # by default, from the budget
+        sizes = {"latent": given_groups(design), "hidden": design["hidden"], "prior": design.get("prior", "normal")}
+        left_open = {name: size for name, size in sizes.items() if request.network[name] is None}
+        request = replace(request, network={**request.network, **left_open})
     if earlier and earlier["data"].get("table"):  # release 0.2 gave every such run recipe=best, and k=1
         was_best = (
             request.recipe in (None, "released")

@@ -135,7 +135,8 @@ def ladder(
     Args:
         data: From `load_dataset`. It gives the model its shape, its likelihood and its statistics.
         seed: Draws the initial weights.
-        latent: The channels of each group of latent maps, from x upwards, and last the units of the top vector.
+        latent: The channels of each group of latent maps, from x upwards, and last the units of the top vector. For a
+            deep ladder give a list for each resolution, from half the image's size down, as in [[4, 4], [8, 8], 16].
         hidden: The networks' number of channels.
         prior: Of the top layer: `normal`, `mixture`, `vamp`, `flow`, or a module of your own.
         posterior: `normal` or `flow`.
@@ -222,9 +223,7 @@ def _conv(data: Data, design: Design) -> Model:
 
 
 def _ladder(data: Data, design: Design) -> Model:
-    shape, latent = _image_shape(data), design["latent"]
-    at_one_resolution = [0] * (min(shape[1:]) >= 16) + [len(latent) - 1]
-    return Ladder(data, shape, latent, design["hidden"], design.get("depths", at_one_resolution))
+    return Ladder(data, _image_shape(data), design["latent"], design["hidden"], design.get("depths"))
 
 
 class Architecture(NamedTuple):

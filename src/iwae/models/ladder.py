@@ -27,6 +27,7 @@ DENSE, NARROW_VALUES, PIXEL_FEATURES = 128, 400, 16
 GAIN = 2.0  # over PyTorch's first weights, which let the signal die out through SiLU
 # Far above a trained model's. Each group feeds the next one's exponential, so one wild sample would overflow.
 LARGEST_LOG_SIGMA = 3.0
+SHORTCUT = 0.2  # the weight with which a thin group's latent goes straight into the state
 
 
 def _conv(inputs: int, outputs: int, size: int = 3, gain: float = 1.0, stride: int = 1) -> nn.Conv2d:
@@ -51,11 +52,14 @@ class Residual(nn.Sequential):
 
 
 class Group(nn.Module):
+    """One map of latents. A thin group has one wide convolution and not two, and a short path from its latent to x."""
+
     kept: Tensor  # the channels that pruning has left; the others stay at the prior's mean
 
-    def __init__(self, channels: int, latent: int) -> None:
+    def __init__(self, channels: int, latent: int, is_thin: bool) -> None:
         super().__init__()
-        self.before, self.after = _conv(channels, channels), _conv(channels, channels, gain=0.3)
+        self.is_thin = is_thin
+        self.before, self.after = _conv(channels, channels), _conv(channels, channels, 1 if is_thin else 3, gain=0.3)
         self.prior, self.reader = _conv(channels, 2 * latent, 1, gain=0), _conv(latent, channels)
         self.meeting, self.posterior = _conv(channels, channels, 1), _conv(channels, 2 * latent, gain=0.1)
         self.register_buffer("kept", torch.arange(latent))
@@ -68,7 +72,8 @@ class Group(nn.Module):
         u = pick(layer, posterior=q)
         if len(self.kept) < mean.shape[1]:
             u = torch.zeros_like(mean).index_copy(1, self.kept, u)
-        return state + self.after(F.silu(hidden + self.reader(_channels_last(mean + log_sigma.exp() * u))))
+        read = self.reader(_channels_last(mean + log_sigma.exp() * u))
+        return (state.add(read, alpha=SHORTCUT) if self.is_thin else state) + self.after(F.silu(hidden + read))
 
     def keep_units(self, keep: Tensor) -> None:
         rows = keep.repeat(2)
@@ -87,10 +92,16 @@ class Ladder(Model):
     spares_a_unit = True
 
     def __init__(
-        self, data: Data, image_shape: Sequence[int], latent: Sequence[int], channels: int, depths: Sequence[int]
+        self, data: Data, image_shape: Sequence[int], latent: Sequence[int], channels: int, depths: Sequence[int] | None
     ) -> None:
-        """`depths` are the numbers of groups at a half of the image's size, at a quarter, and so on."""
+        """`depths` are the numbers of groups at a half of the image's size, at a quarter, and so on.
+
+        Those groups are thin. Without `depths`, all groups are wide, and at one resolution.
+        """
         super().__init__(data)
+        self.balances_groups = is_thin = depths is not None
+        if depths is None:
+            depths = [0] * (min(image_shape[1:]) >= 16) + [len(latent) - 1]
         levels = [level for level, depth in enumerate(depths, start=1) for _ in range(depth)]
         finest = levels[0] if levels else len(depths)
         self.image_shape, self.patch = tuple(image_shape), 2**finest
@@ -107,7 +118,7 @@ class Ladder(Model):
             *(_linear(latent[-1], DENSE), nn.SiLU(), _linear(DENSE, narrow * places)),
             *(nn.Unflatten(1, (narrow, *self.grids[-1])), _conv(narrow, channels, 1)),
         )
-        self.groups = nn.ModuleList(Group(channels, units) for units in latent[:-1])
+        self.groups = nn.ModuleList(Group(channels, units, is_thin) for units in latent[:-1])
         planes = sum(self.likelihood.widths) // math.prod(image_shape[1:])
         self.out = self._output_layers(channels, planes)
         self.halving = nn.ModuleList(

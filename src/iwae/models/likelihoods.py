@@ -200,11 +200,12 @@ class Discretised(BaseLikelihood, name="discretised"):
 
     def _location_and_scale(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
         """In levels. Outputs of zero give mid-grey with a scale of 16."""
+        stretch = outputs[1].clamp(max=20).exp()  # one wild sample would overflow, and make every gradient NaN
         if self.drawing_scale is not None:
             # Nearly all of a drawing is in the two tails. In units of a wide scale, the location is their logit.
-            scale = self.drawing_scale * outputs[1].exp() + 0.02
+            scale = self.drawing_scale * stretch + 0.02
             return self.CENTRE + (self.SPREAD + scale) * outputs[0], scale
-        return self.CENTRE + self.SPREAD * outputs[0], 16 * outputs[1].exp() + 0.02
+        return self.CENTRE + self.SPREAD * outputs[0], 16 * stretch + 0.02
 
     def cell_log_prob(self, outputs: Outputs, x: Tensor) -> Tensor:
         location, scale = self._location_and_scale(outputs)

@@ -36,6 +36,7 @@ class Model(nn.Module):
     seen_rows: tuple[SeenRows, ...] = ()  # a record for each set of examples that it was trained on
     usual_images: np.ndarray | None = None  # the `image_statistics` of some of the data, from training's last check
     is_chain = False  # whether x depends on the upper layers only through the lower ones
+    balances_groups = False  # whether a KL warm-up keeps each layer under the top from dying
     spares_a_unit = False  # whether pruning leaves a dead layer its most active unit, and does not refuse
 
     def __init__(self, data: Data) -> None:

@@ -1,6 +1,6 @@
 """The widths of a model's layers: the paper's, or the user's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from iwae.base.errors import IwaeError
@@ -51,6 +51,14 @@ def resolve_groups(latent: Any) -> dict[str, list[int]]:
         )
     channels = [size for sizes in maps for size in sizes]
     return {"latent": resolve_sizes(None, [*channels, top])[0], "depths": [len(sizes) for sizes in maps]}
+
+
+def given_groups(design: Mapping[str, Any]) -> list[Any]:
+    """The way back from `resolve_groups`."""
+    if "depths" not in design:
+        return design["latent"]
+    channels = iter(design["latent"])
+    return [*([next(channels) for _ in range(depth)] for depth in design["depths"]), *channels]
 
 
 def _is_list(value: Any) -> bool:

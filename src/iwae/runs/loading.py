@@ -1,5 +1,7 @@
 """Loading the data for a run, and the facts about them that its plan needs."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,10 @@ MOST_TYPED_COLUMNS = 500  # of an array
 
 
 def facts_of(data: Data, device: str = "cpu") -> Facts:
-    is_images = data.schema.image_shape is not None if isinstance(data.train, Split) else _holds_images(data.train)
-    kind: Any = "images" if is_images else "table" if data.schema.table else "vectors"
-    return Facts(kind, count_examples(data.train), has_fast_bf16(device))
+    shape: Any = data.schema.image_shape if isinstance(data.train, Split) else _image_shape(data.train)
+    kind: Any = "images" if shape else "table" if data.schema.table else "vectors"
+    facts = Facts(kind, count_examples(data.train), has_fast_bf16(device), binary=data.schema.likelihood == "bernoulli")
+    return replace(facts, image_shape=shape) if shape else facts
 
 
 def load_for(
@@ -61,11 +64,12 @@ def _best_likelihood(schema: Schema) -> str:
     return "logistic_mixture" if schema.likelihood == "discretised" else schema.likelihood
 
 
-def _holds_images(source: Any) -> bool:
-    """Whether the first item of a `Dataset` or `DataLoader` has a height and a width."""
+def _image_shape(source: Any) -> tuple[int, ...] | None:
+    """The channels, height and width of the first item of a `Dataset` or `DataLoader`, if it has the last two."""
     dataset = source.dataset if isinstance(source, DataLoader) else source
     item = next(iter(dataset), None) if isinstance(dataset, IterableDataset) else dataset[0]
-    return getattr(item[0] if isinstance(item, tuple | list) else item, "ndim", 0) >= 2
+    shape = getattr(item[0] if isinstance(item, tuple | list) else item, "shape", ())
+    return (math.prod(shape[:-2]), *shape[-2:]) if len(shape) >= 2 else None
 
 
 def _asks_the_same(options: dict[str, Any], earlier: Schema) -> bool:

@@ -87,7 +87,8 @@ def plan_run(request: Request, facts: Facts, earlier: Earlier | None = None, pac
     network, given = _without_none(request.network), _without_none(request.settings)
     is_table = network.get("kind") == "table" or (facts.kind == "table" and not names_network(network))
     name = request.recipe or ("best" if is_table and earlier is None else "released")
-    recipe = find_recipe(name, facts, _layers(network))
+    scheduler, budget = resolve_scheduler(request.scheduler), _seconds(request.budget)
+    recipe = find_recipe(name, facts, _layers(network), budget)
     network = {"kind": "mlp"} | ({} if "kind" in network or names_network(network) else recipe.network) | network
     if earlier is not None:
         given = _inherited(earlier, given, recipe if request.recipe else None) | given
@@ -95,7 +96,6 @@ def plan_run(request: Request, facts: Facts, earlier: Earlier | None = None, pac
         raise IwaeError("augment is for images, and these examples are rows. Leave it unset, or set image_shape.")
     settings = recipe.resolve(**{"k": TABLE_K if network["kind"] == "table" else None} | given)
 
-    scheduler, budget = resolve_scheduler(request.scheduler), _seconds(request.budget)
     starts_again = any(own is not None for own in (request.schedule, request.scheduler, request.recipe, budget))
     keeps_its_rate = earlier is not None and request.lr is None and not starts_again and not settings.own_optimizer
     lr = earlier.lr if earlier is not None and keeps_its_rate else request.lr

@@ -19,6 +19,8 @@ class Facts:
     kind: Literal["images", "table", "vectors"] = "images"  # a table has a type for each column
     examples: int | None = None  # for training
     fast_bf16: bool = False
+    image_shape: tuple[int, int, int] = (1, 28, 28)
+    binary: bool = True  # whether the pixels are bits
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,17 @@ BEST_SHARES = (0.1, 0.25, 0.15, 0.13, 0.12, 0.1, 0.08, 0.07)
 BEST_RATES = (1.0, 1.0, 0.85, 0.64, 0.45, 0.28, 0.14, 0.04)
 BEST_SETTINGS = {"optimizer": "soap", "shuffle": True, "warmup_steps": 50, "average": 0.99, "clip_spikes": 3.0}
 ONE_SAMPLE_STAGES = 7
+LADDER_WARM_UP = [[0, 0.3], [500, 0.98], [3000, 1.0]]  # its slow end keeps the groups balanced
+LADDER_SIZES = ((20 * 60, 8, 32), (2 * 3600, 10, 48), (math.inf, 14, 48))  # up to this budget: groups, and channels
+USUAL_SECONDS = 20 * 60  # of a run without a budget
 AGAINST_DRIFT = {"weight_decay": 3e-5, "clip_spikes": 3.0}  # without these, recipe=fast diverges with two layers
 
 
-def find_recipe(name: str, facts: Facts, layers: int = 1) -> Recipe:
+def find_recipe(name: str, facts: Facts, layers: int = 1, budget: float | None = None) -> Recipe:
     check_choice("recipe", name, [*RECIPES, "best"])
     if name == "best":
         examples = facts.examples or 50_000
-        return _best_for_images(examples, facts.fast_bf16) if facts.kind == "images" else _best_for_rows(examples)
+        return _best_for_images(examples, facts, budget) if facts.kind == "images" else _best_for_rows(examples)
     recipe = RECIPES[name]
     return replace(recipe, settings=recipe.settings | AGAINST_DRIFT) if recipe.wanders and layers > 1 else recipe
 
@@ -126,11 +131,25 @@ def _best_stages(epochs: int, rate: float) -> tuple[AnyStage, ...]:
     return tuple(make_stage(length, rate * share, 1 if i < ONE_SAMPLE_STAGES else None) for i, (length, share) in shape)
 
 
-def _best_for_images(examples: int, fast_bf16: bool) -> Recipe:
-    settings: dict[str, Any] = BEST_SETTINGS | {"batch_size": 128, "kl_weight": [[0, 0.3], [500, 1.0]]}
-    settings["precision"] = "bf16" if fast_bf16 else None
-    stages = _best_stages(min(300, math.ceil(45_000 * 128 / examples)), 8e-3)
-    return Recipe(stages, settings, eps=1e-8, network={"kind": "ladder", "hidden": [48], "prior": "flow"})
+def _best_for_images(examples: int, facts: Facts, budget: float | None) -> Recipe:
+    """An image of many shades teaches far more than one of bits, so a few make a batch."""
+    batch_size = 128 if facts.binary else min(max(2**15 // math.prod(facts.image_shape[1:]), 8), 128)
+    settings: dict[str, Any] = BEST_SETTINGS | {"batch_size": batch_size, "kl_weight": LADDER_WARM_UP}
+    settings["precision"] = "bf16" if facts.fast_bf16 else None
+    stages = _best_stages(min(300, math.ceil(45_000 * batch_size / examples)), 8e-3 if facts.binary else 5e-3)
+    return Recipe(stages, settings, eps=1e-8, network=_best_ladder(facts, budget))
+
+
+def _best_ladder(facts: Facts, budget: float | None) -> dict[str, Any]:
+    """Groups lie at each resolution from the finest that pays, down to maps of at most 8 x 8."""
+    groups, channels = next(size for seconds, *size in LADDER_SIZES if (budget or USUAL_SECONDS) <= seconds)
+    colours, side = facts.image_shape[0], math.sqrt(math.prod(facts.image_shape[1:]))
+    finest = 2 if side > 64 or (facts.binary and min(facts.image_shape[1:]) >= 16) else 1
+    count = max(1, math.ceil(math.log2(side / 8)) - finest + 1)
+    units = colours if facts.binary else (colours + 1) * finest
+    maps = [[min(units * 2**n, 8)] * max(2, (groups + count - 1 - n) // count) for n in range(count)]
+    sizes = {"latent": [[]] * (finest - 1) + maps + [16], "hidden": [channels + 16 * (not facts.binary)]}
+    return {"kind": "ladder", **sizes} | ({"prior": "flow"} if facts.binary else {})
 
 
 def _best_for_rows(examples: int) -> Recipe:

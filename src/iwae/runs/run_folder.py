@@ -28,7 +28,8 @@ LAST, LOCK = "last.safetensors", ".lock"
 COUNTERS = ("epoch", "step", "k")
 SECONDS_BETWEEN_PLOTS = 60
 # Recipes chose these otherwise up to format 2. A folder from then keeps its own, under this key of its `hook_state`.
-CHANGED_DEFAULTS, OWN_DEFAULTS = ("batch_size", "warmup_steps", "weight_decay", "clip_spikes", "resample"), "defaults"
+CHANGED_DEFAULTS = ("batch_size", "warmup_steps", "weight_decay", "clip_spikes", "resample", "kl_weight")
+OWN_DEFAULTS = "defaults"
 
 
 class RunFolder:

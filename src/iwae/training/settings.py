@@ -237,6 +237,10 @@ class Settings(Checked):
                 return first + (last - first) * max(step - start, 0) / (end - start)
         return schedule[-1][1]
 
+    def is_kl_warm_up(self, weight: float) -> bool:
+        """Whether a step with this KL weight is still on the way up to the schedule's last."""
+        return isinstance(self.kl_weight, list) and weight < self.kl_weight[-1][1]
+
     def kl_weight_settled(self, step: int) -> bool:
         """Whether it stays as it is from this step on."""
         return step >= self.kl_weight[-1][0] if isinstance(self.kl_weight, list) else not callable(self.kl_weight)

@@ -17,6 +17,7 @@ from iwae.objectives import Coefficients, coefficients, resample
 from iwae.training.settings import Settings
 
 FILLING_WEIGHT = 4.0  # of a hidden cell's conditional log-likelihood, beside the bound on the visible cells
+LEAST_KL_SHARE = 0.6  # of the groups' mean; in a warm-up, a group's KL is free up to that
 
 Weigh = Callable[[Tensor, Settings, float], Coefficients]
 """(detached log weights, the settings, the KL weight) -> each sample's coefficients"""
@@ -85,6 +86,8 @@ def surrogate(
             direct = direct + (kl_weight * weights.q * total(scores)).sum(1)
     if settings.free_bits:
         value = value - kl_weight * _unused_bits(trace, settings.free_bits)
+    if model.balances_groups and settings.is_kl_warm_up(kl_weight) and len(trace.latents) > 2:
+        value = value - kl_weight * _shortfall_of_weak_groups(trace)
     if trace.hidden_cells is not None:
         cells, guessed = trace.hidden_cells[:, : settings.k], trace.hidden_cells[:, settings.k :]
         # log p(cell | the visible cells), by importance sampling and by the model's guess.
@@ -122,6 +125,12 @@ def _own_loss(loss: Any, batch: int) -> Tensor:
             "or one value for each example."
         )
     return loss.expand(batch)
+
+
+def _shortfall_of_weak_groups(trace: Trace) -> Tensor:
+    """Cancels the KL term of each group that carries much less than the others, which would else soon carry nothing."""
+    kl = torch.stack([(q - p).mean() for q, p in zip(trace.log_q[:-1], trace.log_p[:-1], strict=True)])
+    return (LEAST_KL_SHARE * kl.detach().mean() - kl).relu().sum()
 
 
 def _unused_bits(trace: Trace, free_bits: float) -> Tensor:
