@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/results.md and draws docs/nll-by-time.png, from the records in metrics/."""
+"""Rewrites the tables of docs/results.md and draws its two pictures, from the records in metrics/."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -7,18 +7,21 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.colors import TABLEAU_COLORS
+from matplotlib.figure import Figure
 
 from iwae.base import plotting
 from iwae.base.files import read_json, write_bytes, write_text
-from iwae.report.published import SAMPLES, SIZES, TEST_NLL
+from iwae.report.published import CONTINUED, SAMPLES, SIZES, TEST_NLL
+from iwae.runs.recipes import CONTINUATION_K
 
 Record = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGE, PLOT = ROOT / "docs/results.md", ROOT / "docs/nll-by-time.png"
+PAGE, PLOT, PLOT_BY_K = (ROOT / "docs" / name for name in ("results.md", "nll-by-time.png", "nll-by-k.png"))
 DEFAULTS = {"dataset": "mnist", "layers": 1, "objective": "iwae", "k": 1, "recipe": "released", "seed": 0}
 DATASETS = {"mnist": "MNIST", "omniglot": "Omniglot", "mnist_fixed": "Fixed MNIST"}
 MODERN_DATASETS = {"mnist": "MNIST", "mnist_fixed": "Fixed MNIST", "fashion_mnist": "Fashion-MNIST"}
+ONLY_STAGE_8 = {f"schedule.s{number}.epochs": 0 for number in range(1, 8)}
 BEST_TWO_LAYERS = [f"{TEST_NLL[data, 2, 'iwae', 50].nll:.2f}" for data in ("mnist", "mnist_fixed")]
 MODERN = [
     ("IWAE, two layers, k=50 (Burda et al., 2016)", *BEST_TWO_LAYERS, "", ""),
@@ -67,21 +70,34 @@ def outcome(record: Record) -> str:
     return f"**{results['test']['nll']:.2f}{units}**{bound}"
 
 
-def stands_for(record: Record, dataset: str, layers: int, objective: str, k: int) -> bool:
-    """Whether it is this cell of the paper, with nothing else changed."""
+def method(record: Record) -> str:
+    """How its gradient was computed, where that is not through all samples in float32."""
+    found = record.get("backward_pass", {})
+    notes = ["resampled"] * (found.get("resample", "all") != "all") + ["bfloat16"] * (found.get("precision") == "bf16")
+    return "".join(f", {note}" for note in notes)
+
+
+def stands_for(record: Record, dataset: str, layers: int, objective: str, k: int, continues: bool = False) -> bool:
+    """Whether it is this cell of the paper, with nothing changed but the precision. Table 2 repeats stage 8."""
     given, whole = dict(record["parameters"]), SIZES[dataset][1]
     del given["seed"]
-    if given.pop("evaluate.examples", whole) < whole or "after" in record:
+    given.pop("precision", None)
+    if given.pop("evaluate.examples", whole) < whole or ("after" in record) != continues:
         return False
     cell = {"preset": "paper", "recipe": "released", "dataset": dataset, "layers": layers, "k": k}
+    cell |= ONLY_STAGE_8 if continues else {}
     objectives = ("vae", "iwae") if k == 1 else (objective,)
     return any(given == cell | {"objective": name} for name in objectives)
 
 
+def beside(published: Any, ours: Iterable[Record]) -> str:
+    figures = "; ".join(outcome(record) + method(record) for record in ours)
+    return f"{published.nll:.2f} ({published.units}): {figures or 'not run'}"
+
+
 def paper_table(records: dict[str, Record]) -> str:
     def cell(*key: Any) -> str:
-        ours = [outcome(record) for record in records.values() if stands_for(record, *key)]
-        return f"{TEST_NLL[key].nll:.2f} ({TEST_NLL[key].units}): {', '.join(ours) or 'not run'}"
+        return beside(TEST_NLL[key], (record for record in records.values() if stands_for(record, *key)))
 
     models = [
         (layers, objective, k)
@@ -92,6 +108,22 @@ def paper_table(records: dict[str, Record]) -> str:
         [layers, name.upper(), k, *(cell(data, layers, name, k) for data in DATASETS)] for layers, name, k in models
     ]
     return table(["Layers", "Objective", "k", *DATASETS.values()], rows)
+
+
+def continuation_table(records: dict[str, Record]) -> str:
+    """The paper's Table 2."""
+    rows = []
+    for first, then in (("vae", "iwae"), ("iwae", "vae")):
+        before, after = (("mnist", 1, objective, CONTINUATION_K[objective]) for objective in (first, then))
+        starts = {name: record for name, record in records.items() if stands_for(record, *before)}
+        ends = [own for own in records.values() if own.get("after") in starts and stands_for(own, *after, True)]
+        rows.append(
+            [
+                *(f"{first.upper()}, k={before[3]}", beside(TEST_NLL[before], starts.values())),
+                *(f"{then.upper()}, k={after[3]}", beside(CONTINUED[*before, then], ends)),
+            ]
+        )
+    return table(["First trained as", "Test NLL (active units)", "Continued as", "Test NLL (active units)"], rows)
 
 
 def modern_table(records: dict[str, Record]) -> str:
@@ -143,7 +175,7 @@ def runs_table(records: dict[str, Record]) -> str:
 def page_with_tables(records: dict[str, Record]) -> str:
     text = PAGE.read_text()
     tables = {"modern": modern_table(records), "runs": runs_table(records), "paper": paper_table(records)}
-    for name, made in (tables | {"ablation": ablation_table()}).items():
+    for name, made in (tables | {"continued": continuation_table(records), "ablation": ablation_table()}).items():
         before, marker, rest = text.partition(f"<!-- {name} -->\n")
         text = f"{before}{marker}\n{made}\n{rest[rest.index('<!-- end -->') :]}"
     return text
@@ -179,8 +211,34 @@ def plot(records: dict[str, Record]) -> Axes:
     return axes
 
 
+def plot_by_k(records: dict[str, Record]) -> Figure:
+    figure = Figure(figsize=(8.4, 3.6), layout="constrained")
+    panels, ks = figure.subplots(1, 2), (1, 5, 50)
+    finished = [record for record in records.values() if "units" in record["results"]]
+    for (objective, colour), (layers, marker) in itertools.product(
+        (("vae", plotting.ORANGE), ("iwae", plotting.BLUE)), ((1, "o"), (2, "s"))
+    ):
+        published = [TEST_NLL["mnist", layers, objective, k] for k in ks]
+        theirs = [own.nll for own in published], [sum(map(int, own.units.split("+"))) for own in published]
+        label = f"the paper's {objective.upper()}, {layers} layer{'s' * (layers > 1)}"
+        for axes, values in zip(panels, theirs, strict=True):
+            axes.plot(ks, values, marker=marker, color=colour, mfc="white", lw=1, label=label)
+        for k, record in itertools.product(ks, finished):
+            if stands_for(record, "mnist", layers, objective, k):
+                ours = record["results"]["test"]["nll"], sum(record["results"]["units"].values())
+                for axes, value in zip(panels, ours, strict=True):
+                    axes.plot(k, value, marker, color=colour, ms=4.5)
+    panels[0].plot([], [], "o", color=plotting.GREY, label="ours (filled)")
+    for axes, title in zip(panels, ("test NLL (nats)", "active units, in all layers"), strict=True):
+        plotting.log_scale(axes, "x")
+        axes.set(xticks=ks, xlabel="k, the samples in training", ylabel=title)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, fontsize="small")
+    return figure
+
+
 if __name__ == "__main__":
     found = read_records()
     write_text(PAGE, page_with_tables(found))
     with plotting.styled():
         write_bytes(PLOT, plotting.as_png(plot(found)))
+        write_bytes(PLOT_BY_K, plotting.as_png(plot_by_k(found)))

@@ -38,6 +38,23 @@ def test_only_an_unchanged_run_fills_a_cell_of_the_paper():
         assert "12.35" not in table(**changes)
 
 
+def test_table_2_takes_only_a_last_stage_after_the_right_run():
+    def record(nll, k, **more):
+        parameters = results.DEFAULTS | {"preset": "paper", "k": k} | more.pop("parameters", {})
+        return {"parameters": parameters, "results": {"test": {"nll": nll, "samples": 5000}}} | more
+
+    backward = {"resample": 50, "precision": "bf16"}
+    records = {
+        "vae": record(1, 1),
+        "other": record(2, 5),
+        "right": record(3, 50, after="vae", parameters=results.ONLY_STAGE_8, backward_pass=backward),
+        "too long": record(4, 50, after="vae"),
+        "wrong start": record(5, 50, after="other", parameters=results.ONLY_STAGE_8),
+    }
+    row = "| VAE, k=1 | 86.76 (19): **1.00** | IWAE, k=50 | 84.88 (22): **3.00**, resampled, bfloat16 |"
+    assert row in results.continuation_table(records) and "3.00" not in results.paper_table(records)
+
+
 @pytest.mark.slow
 def test_a_stopped_run_ends_in_the_same_bytes_in_its_clone_and_in_another_checkout(tmp_path):
     first = Project.from_checkout(tmp_path / "first", more=["benchmarks"])

@@ -3,10 +3,9 @@
 import inspect
 import os
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from typer import Argument, Option
 
@@ -14,9 +13,6 @@ from iwae.base.errors import IwaeError
 from iwae.base.files import check_writable
 from iwae.cli import options as o
 from iwae.training.settings import OWN_CODE, SETTING_NAMES, Settings
-
-if TYPE_CHECKING:
-    from iwae.runs.plan import Request
 
 Preset = Literal["quick", "paper", "smoke"]
 
@@ -91,6 +87,7 @@ def train(
     from iwae.runs.fit import carry_out
     from iwae.runs.loading import facts_of, load_for
     from iwae.runs.plan import Request, plan_run
+    from iwae.runs.stored_choices import as_stored, stored_header
     from iwae.training import distributed
 
     if budget is not None and preset not in (None, "smoke"):
@@ -126,10 +123,8 @@ def train(
         reading = inputs.reading_options(read, likelihood=likelihood, id_column=id_column, label_column=label_column)
         if is_import_path(reading.get("likelihood")):
             reading["likelihood"] = import_by_path(reading["likelihood"])
-        earlier = None if fresh else _stored_header(out / "last.safetensors")
-        request = _as_stored(
-            request, earlier, warm_start and _stored_header(warm_start), names_layers=layers is not None
-        )
+        earlier = None if fresh else stored_header(out / "last.safetensors")
+        request = as_stored(request, earlier, warm_start and stored_header(warm_start), names_layers=layers is not None)
         dataset, _ = load_for(request, data, reading, Schema.from_json(earlier["data"]) if earlier else None)
         plan = plan_run(request, facts_of(dataset, str(resolve_device(device))))
         model = build_model(dataset, seed=plan.settings.seed, **plan.network)
@@ -141,48 +136,6 @@ def train(
             _calibrate_checkpoints(out, model, dataset)
     row = {name: round(value, 6) for name, value in run.history[-1].items()} if run.history else {}
     o.show({"checkpoint": str(out / "last.safetensors"), "parameters": model.count_parameters()} | row, as_json)
-
-
-def _as_stored(request: "Request", earlier: Any, warm: Any, names_layers: bool) -> "Request":
-    """Fills in the choices that the header of a run folder's checkpoint, or of a warm start's, has already made."""
-    from iwae.models.sizes import given_groups
-    from iwae.runs.plan import names_network
-
-    is_plain = names_layers or (warm and not warm["data"].get("table"))
-    if is_plain and request.network["kind"] is None and request.recipe != "best":
-        request = replace(request, network={**request.network, "kind": "mlp"})
-    stored = earlier or warm
-    if stored and stored["architecture"]["kind"] == "table" and request.network["kind"] in (None, "table"):
-        hidden = request.network["hidden"] or stored["architecture"]["hidden"]  # by default, from the table's size
-        request = replace(request, network={**request.network, "hidden": hidden})
-    if (
-        stored
-        and stored["architecture"]["kind"] == "ladder"
-        and request.recipe == "best"
-        and not names_network(request.network)
-    ):
-        design = stored["architecture"]  # by default, from the budget
-        sizes = {"latent": given_groups(design), "hidden": design["hidden"], "prior": design.get("prior", "normal")}
-        left_open = {name: size for name, size in sizes.items() if request.network[name] is None}
-        request = replace(request, network={**request.network, **left_open})
-    if earlier and earlier["data"].get("table"):  # release 0.2 gave every such run recipe=best, and k=1
-        was_best = (
-            request.recipe in (None, "released")
-            and earlier["settings"].get("hide_cells")
-            and earlier["settings"].get("average")
-        )
-        settings = {**request.settings, "k": request.settings["k"] or earlier["settings"].get("k")}
-        request = replace(request, recipe="best" if was_best else request.recipe, settings=settings)
-    return request
-
-
-def _stored_header(path: Path) -> dict[str, Any] | None:
-    """Returns a checkpoint's header, or None for any other file. Whatever opens it next says what is wrong."""
-    from iwae.base.tensorfile import read_tensors
-
-    with suppress(IwaeError):
-        return read_tensors(path, "checkpoint")[0]
-    return None
 
 
 def _calibrate_checkpoints(folder: Path, model: Any, data: Any) -> None:
