@@ -43,7 +43,8 @@ def test_pictures_of_a_chosen_class_and_the_way_back_from_codes(command, model):
     pd.read_csv("codes.csv").drop(columns="h1_2").to_csv("short.csv")
     assert "no column h1_2" in command("decode", "run", "short.csv", fails=True)
     command("report", "run", "--data", "pictures", "--samples", 3)
-    assert "given its label" in Path("report.html").read_text()
+    page = Path("report.html").read_text()
+    assert "given its label" in page and "never saw" not in page
 
 
 def test_inpainting_and_scoring_a_folder(command, model):

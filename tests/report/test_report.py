@@ -1,6 +1,7 @@
 import csv
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -129,6 +130,15 @@ def test_a_ladder_is_mapped_by_its_top_vector_unless_that_is_unused(digits, monk
     codes.code_pictures(run.model, digits.test[:20], findings.activity, 0)
     page = render_page(findings, {"code_map": b"picture"})
     assert mapped[0].shape == (20, columns) and caption in page and "or a whole channel" in page
+
+
+def test_the_many_groups_of_a_deep_ladder_are_shown_as_one(command, digits):
+    model = iwae.ladder(digits, latent=[[], [1, 1, 2], [2], 3], hidden=4)
+    iwae.save(iwae.fit(model, digits, epochs=1), "deep.safetensors")
+    np.save("few.npy", digits.test.values.numpy().reshape(-1, 28, 28))
+    command("report", "deep.safetensors", "--data", "few.npy", "--samples", 2)
+    page = Path("report.html").read_text()
+    assert "of the code's 6+3 channels" in page and re.search(r"Layers 1 to 4: \d of 6 .*Layer 5: \d of 3", page, re.S)
 
 
 def test_paths_between_codes_end_in_the_reconstructions(trained, digits):

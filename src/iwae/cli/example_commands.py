@@ -35,7 +35,7 @@ def decode(
     from iwae.cli import inputs, outputs
     from iwae.cli.example_files import read_codes, write_examples
 
-    network = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device).model
+    network = _open_model(model, inputs.own_paths(encoder, decoder, own), device)
     out = outputs.examples_output(out, "decoded", network.schema, model, str(codes.absolute()))
     latents, layer, labels = read_codes(codes, network)
     label = inputs.given_label(given, network.schema)
@@ -60,7 +60,7 @@ def reconstruct(
     from iwae.cli import inputs, outputs
     from iwae.cli.example_files import write_examples
 
-    network = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device).model
+    network = _open_model(model, inputs.own_paths(encoder, decoder, own), device)
     out = outputs.examples_output(out, "reconstructions", network.schema, model, data)
     x = _some(inputs.open_examples(network, data, inputs.reading_options(read)), examples, out, seed)
     rebuilt = network.reconstruct(x, seed=seed, condition=inputs.given_label(given, network.schema))
@@ -89,7 +89,7 @@ def inpaint(
     from iwae.cli import inputs, outputs
     from iwae.cli.example_files import write_examples
 
-    network = inputs.open_run(model, inputs.own_paths(encoder, decoder, own), device).model
+    network = _open_model(model, inputs.own_paths(encoder, decoder, own), device)
     out = outputs.examples_output(out, "inpainted", network.schema, model, data, str(mask.absolute()))
     hidden = inputs.open_mask(mask, network.schema)
     every = inputs.open_examples(network, data, inputs.reading_options(read))
@@ -119,10 +119,16 @@ def score_images(network: "Model", model: Path, source: Path, out: Path, reading
     return {"table": str(out)} | counts | {"oddest": oddest}
 
 
+def _open_model(path: Path, own_paths: dict[str, str], device: str) -> "Model":
+    from iwae.cli.inputs import open_run
+
+    if (model := open_run(path, own_paths, device).model).schema.table is not None:
+        raise IwaeError(f"{path} models a table with typed columns. For that, use iwae impute or iwae sample.")
+    return model
+
+
 def _some(every: "Split", examples: int | None, out: Path, seed: int) -> "Split":
     from iwae.cli.outputs import GRIDS
 
-    if every.schema.table is not None:
-        raise IwaeError("This command is not for a table with typed columns. To fill its gaps, use iwae impute.")
     is_a_look = every.schema.builtin and out.suffix.lower() in GRIDS
     return every.subset(examples or (BUILTIN_IN_A_GRID if is_a_look else None), seed)

@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+import torch
 
 from iwae.base.import_paths import label
 from iwae.base.plotting import as_png, styled
@@ -27,6 +28,8 @@ from iwae.report.published import published_range, published_result
 from iwae.report.table_findings import TableFindings, study_table
 from iwae.runs.curves import curves, paired_bounds
 from iwae.training.diagnosis import why_overfitted, why_unfinished, why_useless
+
+MOST_LAYERS_APART = 4
 
 
 @dataclass
@@ -51,6 +54,19 @@ class Findings:
         return len(self.history) > len(self.run.history)
 
     @cached_property
+    def layers(self) -> dict[str, range]:
+        """The layers that are shown as one, by their title: in a deep model, all under the top."""
+        count = len(self.activity)
+        if count <= MOST_LAYERS_APART:
+            return {f"layer {layer + 1}": range(layer, layer + 1) for layer in range(count)}
+        return {f"layers 1 to {count - 1}": range(count - 1), f"layer {count}": range(count - 1, count)}
+
+    @cached_property
+    def shown_activity(self) -> Activity:
+        """The activity, with an entry for each of `layers`."""
+        return Activity([torch.cat(self.activity[own.start : own.stop]) for own in self.layers.values()], ())
+
+    @cached_property
     def scored(self) -> Split:
         """The test examples that the estimate covers."""
         return self.data.test.subset(len(self.estimates["test"].per_example), self.seed)
@@ -73,17 +89,15 @@ def draw_figures(findings: Findings) -> dict[str, bytes]:
         figures |= extreme_pictures(run.model, findings.scored, findings.order, findings.seed)
         figures |= code_pictures(run.model, findings.data.test, findings.activity, findings.seed)
         figures |= findings.table.figures if findings.table else {}
-        for layer, variances in enumerate(findings.activity, start=1):
-            figures[f"activity_layer{layer}"] = charts.activity_histogram(variances)
+        for number, variances in enumerate(findings.shown_activity, start=1):
+            figures[f"activity_layer{number}"] = charts.activity_histogram(variances)
         if findings.history:
             bounds = paired_bounds(findings.history)
             figures["learning_curve"] = curves(findings.history, bounds, "NLL bound (nats)", stages)
         if findings.history and "active_units_1" in findings.history[-1]:
-            layers = {f"active_units_{layer + 1}": f"layer {layer + 1}" for layer in range(len(run.model.units))}
-            # This page's own epoch has the count from all examples, which a unit near the threshold could change.
-            counted = dict(zip(layers, findings.activity.active(), strict=True))
-            history = [row | counted if row["epoch"] == run.epoch else row for row in findings.history]
-            figures["active_units"] = curves(history, layers, "active units", stages)
+            figures["active_units"] = curves(
+                _active_units(findings), {n: n for n in findings.layers}, "active units", stages
+            )
         if test.samples > 1:
             figures["bound_by_samples"] = charts.bound_by_samples(findings.estimates)
             figures["ess"] = charts.ess_histogram(test)
@@ -126,8 +140,9 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
         labelled=data.test.labels is not None,
         paper_range=published_range(run),
         limit=test.pareto_k_limit,
-        active=findings.activity.active(),
-        sizes=[len(layer) for layer in findings.activity],
+        layers=list(findings.layers),
+        active=findings.shown_activity.active(),
+        sizes=[len(layer) for layer in findings.shown_activity],
         has_channels=any(len(shape) > 1 for shape in run.model.shapes),
         mapped=sum(math.prod(run.model.shapes[layer][1:]) for layer, _ in mapped_units(run.model, findings.activity)),
         metrics=findings.metrics,
@@ -137,6 +152,17 @@ def render_page(findings: Findings, figures: dict[str, bytes]) -> str:
         settings=_settings(findings),
         figures={name: base64.b64encode(png).decode() for name, png in figures.items()},
     )
+
+
+def _active_units(findings: Findings) -> list[dict[str, float]]:
+    """This page's own epoch has the count from all examples, which a unit near the threshold could change."""
+    counted = dict(zip(findings.layers, findings.shown_activity.active(), strict=True))
+
+    def counts(row: dict[str, float]) -> Mapping[str, float]:
+        each = [row.get(f"active_units_{layer + 1}", math.nan) for layer in range(len(findings.activity))]
+        return {title: sum(each[own.start : own.stop]) for title, own in findings.layers.items()}
+
+    return [{**row, **(counted if row["epoch"] == findings.run.epoch else counts(row))} for row in findings.history]
 
 
 def _extreme_rows(findings: Findings) -> list[list[dict[str, Any]]]:

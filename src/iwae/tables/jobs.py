@@ -219,6 +219,8 @@ def with_rules(
 
 
 def check_tabular(schema: Schema) -> None:
+    if schema.classes:
+        raise IwaeError("A table's jobs need a model of all its columns. Train one without conditional.")
     if not schema.tabular:
         raise IwaeError(
             f"{schema.name} is not a table within the limit of {MOST_PLACES:,} columns and levels. "
