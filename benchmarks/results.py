@@ -188,7 +188,9 @@ def end_marker(samples: int) -> str:
 def plot(records: dict[str, Record]) -> Axes:
     axes = plotting.new_axes("minutes of training", "test NLL bound (nats)")
     axes.figure.set_size_inches(7.2, 6.2)
-    axes.set_prop_cycle(color=[*TABLEAU_COLORS.values(), "black"])  # there are more runs than a report has colours
+    axes.set_prop_cycle(
+        color=[*TABLEAU_COLORS.values(), "black", "navy", "gold", "lime"]
+    )  # there are more runs than a report has colours
     final_samples = set()
     for name, record in records.items():
         if record["parameters"]["dataset"] == "mnist":

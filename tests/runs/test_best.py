@@ -14,7 +14,7 @@ from iwae.runs import budget
 from iwae.runs.loading import facts_of
 from iwae.runs.plan import Request, plan_run
 from iwae.runs.recipes import Facts
-from tests.helpers import resolve_settings, small_mlp, surrogate
+from tests.helpers import ROOT, resolve_settings, small_mlp, surrogate
 from tests.training.test_loop import StopAt
 
 
@@ -50,6 +50,13 @@ def test_a_wild_scale_in_a_ladder_does_not_end_the_run(digits, head):
     model.get_submodule(head).bias.data.chunk(2)[1].fill_(100.0)
     run = iwae.fit(model, iwae.Data(digits.train[:20]), epochs=2, recipe="best", precision="float32")
     assert np.isfinite([row["train_nll"] for row in run.history]).all()
+
+
+def test_many_groups_do_not_multiply_a_wild_sample(digits):
+    model = iwae.load(ROOT / "models/best_10m.safetensors").model
+    noise = [torch.full((2, 1, *shape), 1e4 if len(shape) > 1 else 0.0) for shape in model.shapes]
+    usual_size = 0.5 * sum(part[0].square().sum() for part in noise)
+    assert model.log_weights(digits.test[:2], noise=noise).abs().max() < 1000 * usual_size
 
 
 def test_a_wild_scale_of_a_pixel_leaves_its_gradient_finite():

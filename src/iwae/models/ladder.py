@@ -27,6 +27,7 @@ DENSE, NARROW_VALUES, PIXEL_FEATURES = 128, 400, 16
 GAIN = 2.0  # over PyTorch's first weights, which let the signal die out through SiLU
 # Far above a trained model's. Each group feeds the next one's exponential, so one wild sample would overflow.
 LARGEST_LOG_SIGMA = 3.0
+LARGEST_LATENT = 12.0  # that a thin group reads, in its prior's standard deviations: many would multiply a wild one
 SHORTCUT = 0.2  # the weight with which a thin group's latent goes straight into the state
 
 
@@ -72,6 +73,7 @@ class Group(nn.Module):
         u = pick(layer, posterior=q)
         if len(self.kept) < mean.shape[1]:
             u = torch.zeros_like(mean).index_copy(1, self.kept, u)
+        u = u.clamp(-LARGEST_LATENT, LARGEST_LATENT) if self.is_thin else u
         read = self.reader(_channels_last(mean + log_sigma.exp() * u))
         return (state.add(read, alpha=SHORTCUT) if self.is_thin else state) + self.after(F.silu(hidden + read))
 
