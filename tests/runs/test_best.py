@@ -54,9 +54,10 @@ def test_a_wild_scale_in_a_ladder_does_not_end_the_run(digits, head):
 
 def test_many_groups_do_not_multiply_a_wild_sample(digits):
     model = iwae.load(ROOT / "models/best_10m.safetensors").model
-    noise = [torch.full((2, 1, *shape), 1e4 if len(shape) > 1 else 0.0) for shape in model.shapes]
-    usual_size = 0.5 * sum(part[0].square().sum() for part in noise)
-    assert model.log_weights(digits.test[:2], noise=noise).abs().max() < 1000 * usual_size
+    generator = torch.Generator().manual_seed(0)
+    noise = [100 * (len(shape) > 1) * torch.randn(2, 1, *shape, generator=generator) for shape in model.shapes]
+    of_the_noise_itself = 0.5 * sum(part[0].square().sum() for part in noise)
+    assert model.log_weights(digits.test[:2], noise=noise).abs().max() < of_the_noise_itself
 
 
 def test_a_wild_scale_of_a_pixel_leaves_its_gradient_finite():
