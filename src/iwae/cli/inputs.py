@@ -1,6 +1,5 @@
 """Opening the models and the data that a command names."""
 
-import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,7 +20,7 @@ from iwae.data.readers.archives import load_single
 from iwae.data.readers.examples import Request
 from iwae.data.readers.images import read_images
 from iwae.data.readers.load import load_dataset, load_like, names_builtin, training_data
-from iwae.data.readers.matching import read_like
+from iwae.data.readers.matching import read_like, training_options
 from iwae.data.readers.options import DataOptions
 from iwae.data.schema import Schema
 from iwae.data.seen_rows import seen_among
@@ -129,7 +128,7 @@ def given_label(pairs: list[str] | None, schema: Schema) -> str | None:
     if not schema.classes:
         raise IwaeError("--given needs a model that knows the labels, and this one does not. Train with --conditional.")
     key, separator, name = pairs[0].partition("=")
-    keys = ["label", str(json.loads(schema.reading).get("label_column") or "label").casefold()]
+    keys = ["label", str(training_options(schema).get("label_column") or "label").casefold()]
     if len(pairs) > 1 or not separator or key.strip().casefold() not in keys:
         raise IwaeError(f"For this model --given takes one class, as in --given label={schema.classes[0]}.")
     return name

@@ -37,7 +37,7 @@ def examples_output(path: Path | None, stem: str, schema: Schema, *inputs: Path 
     """Returns the checked place for examples. A name without an extension is a folder, with a file for each image."""
     path = path or Path(stem).with_suffix(".png" if schema.image_shape else ".csv")
     if path.suffix or not schema.image_shape:
-        check_output(path, [*(GRIDS if schema.image_shape else ()), ".csv", ".npy"], *inputs)
+        check_output(path, [*(GRIDS if schema.image_shape else ()), *NUMBERS], *inputs)
         check_not_training_data(path, schema)
     elif path.is_file() or (path.is_dir() and any(path.iterdir())):
         raise IwaeError(
