@@ -47,6 +47,13 @@ def test_pictures_of_a_chosen_class_and_the_way_back_from_codes(command, model):
     assert "given its label" in page and "never saw" not in page
 
 
+def test_a_project_that_is_named_like_its_pictures_takes_samples(command, model):
+    shutil.copytree("pictures", "work/pictures/pictures")
+    command("sample", "run", "--out", "work/pictures/samples.png")
+    assert Path("work/pictures/samples.png").exists()
+    assert "training data" in command("sample", "run", "--out", "work/pictures/pictures/samples.png", fails=True)
+
+
 def test_inpainting_and_scoring_a_folder(command, model):
     Image.fromarray(np.repeat([0, 255], 72).astype(np.uint8).reshape(12, 12)).save("lower.png")
     inpaint = ("inpaint", "run", "--data", "pictures/left", "--mask", "lower.png", "--out", "mended")

@@ -72,10 +72,13 @@ def _is_training_data(path: Path, schema: Schema) -> bool:
 
     for folder in filter(named, filter(Path.is_dir, path.parents[:-1])):
         with suppress(IwaeError):
-            if any(same_file(file, path) for file in source_files(folder)):
+            files = source_files(folder)
+            if any(same_file(file, path) for file in files):
                 return True
             if path.suffix.lower() in IMAGES and any(map(path.is_relative_to, image_folders(folder))):
-                return True
+                holds_the_data = any(map(named, folder.iterdir()))  # as does a project that is named like them
+                if not holds_the_data or any(file.parent == path.parent for file in files):
+                    return True
     if not path.exists():
         return False
     with silenced():
