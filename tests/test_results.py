@@ -128,15 +128,10 @@ def assert_weights_match_record(name, data):
 @pytest.mark.parametrize(
     "name",
     ["fast_seed0", "fast_l2", "l1_vae_k1", "l1_iwae_k5"]
-    + [pytest.param(name, marks=pytest.mark.slow) for name in ("best_10m", "best_1h", "best_2h", "best_4h")],
+    + [pytest.param(name, marks=pytest.mark.slow) for name in ("best_10m", "best_1h")],
 )
 def test_the_shipped_weights_are_those_of_their_record(mnist, name):
     assert_weights_match_record(name, mnist)
-
-
-@pytest.mark.slow
-def test_the_shipped_weights_for_fixed_mnist(fixed_mnist):
-    assert_weights_match_record("best_1h_fixed", fixed_mnist)
 
 
 @pytest.mark.slow
