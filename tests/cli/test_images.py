@@ -32,7 +32,7 @@ def test_pictures_of_a_chosen_class_and_the_way_back_from_codes(command, model):
     assert "not an empty folder" in command("sample", "run", "--out", "new", fails=True)
     assert "training data" in command("sample", "run", "--out", "pictures/top/more.png", fails=True)
     assert "training data" in command("sample", "run", "--out", "pictures/new", fails=True)
-    assert "Use one of left, top" in command("sample", "run", "--given", "label=3", fails=True)
+    assert "Use one of 'left', 'top'" in command("sample", "run", "--given", "label=3", fails=True)
 
     command("encode", "run", "--data", "pictures")
     pd.read_csv("codes.csv").iloc[:, ::-1].rename(columns=str.upper).to_csv("saved.csv", sep=";", decimal=",")
@@ -45,6 +45,18 @@ def test_pictures_of_a_chosen_class_and_the_way_back_from_codes(command, model):
     command("report", "run", "--data", "pictures", "--samples", 3)
     page = Path("report.html").read_text()
     assert "given its label" in page and "never saw" not in page
+
+
+@pytest.mark.parametrize("classes", [("+", "-"), ("=", "@home"), ("NA", "none"), ("01", "1")])
+def test_codes_find_their_way_back_whatever_the_classes_are_called(command, classes):
+    for number, image in enumerate(halves(20)[0]):
+        Path("pictures", classes[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.astype(bool)).save(f"pictures/{classes[number % 2]}/{number:02}.png")
+    command("train", "--data", "pictures", "--conditional", "--latent", 2, "--hidden", 8, "--epochs", 2, "--lr", 0.1)
+    command("encode", "run", "--data", "pictures")
+    command("decode", "run", "codes.csv", "--out", "decoded.npy")
+    expected = iwae.load("run/best.safetensors").model.reconstruct("pictures")
+    np.testing.assert_allclose(np.load("decoded.npy"), expected, atol=1e-5)
 
 
 def test_a_project_that_is_named_like_its_pictures_takes_samples(command, model):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from iwae.base.csv_files import write_table
+from iwae.base.csv_files import as_text, write_table
 from iwae.base.errors import IwaeError
 from iwae.base.files import replacing
 from iwae.base.progress import silenced
@@ -58,7 +58,10 @@ def read_codes(path: Path, model: Model) -> tuple[list[Tensor], int, Any]:
     shapes = model.shapes[layers[0] : layers[-1] + 1]
     parts = table.values.split([math.prod(shape) for shape in shapes], 1)
     codes = [part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True)]
-    return codes, layers[0] + 1, table.labels if model.schema.classes else None
+    if not model.schema.classes or table.labels is None:
+        return codes, layers[0] + 1, None
+    as_written = {as_text(name): name for name in model.schema.classes}  # a class such as + has an apostrophe
+    return codes, layers[0] + 1, [as_written.get(label, label) for label in table.labels.tolist()]
 
 
 def _file_names(ids: np.ndarray | None, count: int) -> list[str]:

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from iwae.base.errors import IwaeError
+from iwae.base.listing import listed
 from iwae.data.schema import Schema
 from iwae.data.splits import Split
 
-MOST_CLASSES, MOST_LISTED = 1000, 12
+MOST_CLASSES = 1000
 LABEL_SOURCES = "Put the images of each class in a sub-folder, or name a label_column"
 
 
@@ -39,7 +40,7 @@ def class_numbers(labels: Any, schema: Schema) -> Tensor:
     classes = schema.classes or ()
     if labels is None:
         raise IwaeError(
-            f"This model needs each example's label, which is one of {_listed(classes)}. {LABEL_SOURCES}. "
+            f"This model needs each example's label, which is one of {listed(classes)}. {LABEL_SOURCES}. "
             "Where the job takes it, condition= or --given label=NAME gives all examples the same."
         )
     numbers = {name.casefold(): number for number, name in enumerate(classes)}
@@ -47,7 +48,7 @@ def class_numbers(labels: Any, schema: Schema) -> Tensor:
     found = []
     for name in _names(labels):
         if (number := numbers.get(name, numbers.get(name.casefold()))) is None:
-            raise IwaeError(f"The label {name!r} is not a class of this model. Use one of {_listed(classes)}.")
+            raise IwaeError(f"The label {name!r} is not a class of this model. Use one of {listed(classes)}.")
         found.append(number)
     return torch.tensor(found, dtype=torch.int64)
 
@@ -65,7 +66,3 @@ def _names(labels: Any) -> list[str]:
     if cells.size != len(np.atleast_1d(cells)):
         raise IwaeError(f"The labels have shape {list(cells.shape)}. Give each example its class, such as 3 or 'cat'.")
     return [str(int(c) if isinstance(c, float) and c.is_integer() else c).strip() for c in cells.ravel().tolist()]
-
-
-def _listed(classes: Sequence[str]) -> str:
-    return ", ".join(classes[:MOST_LISTED]) + f" and {len(classes) - MOST_LISTED:,} more" * (len(classes) > MOST_LISTED)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from iwae.base.errors import IwaeError
+from iwae.base.listing import first_few
 from iwae.base.progress import log
 from iwae.rules.finding_formulas import find_equations, find_orders
 from iwae.rules.finding_lookups import find_lookups, find_same_within, whole_lookup
@@ -83,8 +84,7 @@ def rule_texts(rules: Sequence[Rule], columns: Sequence[Column]) -> list[str]:
 
 
 def describe(rules: Sequence[Rule], columns: Sequence[Column]) -> str:
-    texts = rule_texts(rules, columns)
-    lines = texts[:MOST_LISTED] + [f"and {len(texts) - MOST_LISTED:,} more"] * (len(texts) > MOST_LISTED)
+    lines = first_few(rule_texts(rules, columns), MOST_LISTED)
     return "The table's rules:" * bool(lines) + "".join(f"\n  {line}" for line in lines)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from iwae.base.errors import IwaeError
+from iwae.base.listing import listed
 from iwae.rules.finding_lookups import whole_lookup
 from iwae.rules.formulas import DAY, Formula, Term
 from iwae.rules.keeping import Rule
@@ -17,7 +18,7 @@ from iwae.rules.lookups import OPEN_END, Lookup, SameWithin
 from iwae.rules.rows import Rows
 from iwae.sheets.cells import level_key
 from iwae.sheets.columns import CLASSES, RARE, Column
-from iwae.sheets.names import listed, name_finder
+from iwae.sheets.names import name_finder
 
 LONGEST = 2000  # characters
 MOST_OPERATORS = 100

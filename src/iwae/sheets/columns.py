@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from iwae.base.listing import first_few
+
 NUMBERS = ("real", "positive", "count", "ordinal", "time")
 CLASSES = ("binary", "category", "tickbox")
 LEFT_OUT = ("id", "personal", "text", "constant")
@@ -84,11 +86,8 @@ def _nearest(choices: Sequence[float], values: np.ndarray) -> np.ndarray:
 def describe(columns: Sequence[Column]) -> str:
     """A line for each column, with its name, type and range."""
     width = min(max(len(column.name) for column in columns), 30)
-    lines = [
-        f"  {column.name:{width}}  {column.kind:8}  {_detail(column, columns)}".rstrip()
-        for column in columns[:MOST_LISTED]
-    ]
-    return "\n".join(lines + [f"  and {len(columns) - MOST_LISTED:,} more"] * (len(columns) > MOST_LISTED))
+    lines = [f"{column.name:{width}}  {column.kind:8}  {_detail(column, columns)}".rstrip() for column in columns]
+    return "\n".join(f"  {line}" for line in first_few(lines, MOST_LISTED))
 
 
 def _detail(column: Column, columns: Sequence[Column]) -> str:
@@ -97,7 +96,7 @@ def _detail(column: Column, columns: Sequence[Column]) -> str:
     if column.kind == "tickbox":
         return f"{column.levels[-1]} or empty"
     if column.levels:
-        return ", ".join(column.levels[:5]) + f" and {len(column.levels) - 5:,} more" * (len(column.levels) > 5)
+        return ", ".join(first_few(column.levels, 5))
     if column.after is not None:
         return f"{column.pattern}, after {[other for other in columns if other.modelled][column.after].name}"
     return column.pattern if column.kind == "time" else f"{column.low:.8g} to {column.high:.8g}"

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from iwae.base.errors import IwaeError
+from iwae.base.listing import listed
 
 PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)*")
 
@@ -71,7 +72,3 @@ def _offer(wanted: str, names: Sequence[str]) -> str:
     lower = {name.lower(): name for name in names[:1000]}
     close = difflib.get_close_matches(wanted.lower(), lower, n=1)
     return (f"Did you mean {lower[close[0]]!r}? " if close else "") + f"Its columns are {listed(names)}."
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from iwae.base.listing import first_few
 from iwae.sheets.cells import Cells
 from iwae.sheets.columns import Column
 from iwae.sheets.sheet import Sheet
@@ -26,8 +27,7 @@ def describe_doubts(sheet: Sheet, typed: Sequence[tuple[Cells, Column]], with_ga
         lines += _about_cells(cells, column) if column.modelled else ()
         if with_gaps and column.kind in WHY_NOT_FILLED and (count := cells.gaps(column).sum()):
             lines.append(f"{cells.name}: {_counted(count, 'empty cell')}, because {why_not_filled(cells, column)}")
-    more = [f"and {len(lines) - MOST_LINES:,} more"] * (len(lines) > MOST_LINES)
-    return "".join(f"\n  {line}" for line in lines[:MOST_LINES] + more)
+    return "".join(f"\n  {line}" for line in first_few(lines, MOST_LINES))
 
 
 def why_not_filled(cells: Cells, column: Column) -> str:

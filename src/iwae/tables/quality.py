@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from iwae.base.listing import first_few
 from iwae.models.model import Model
 from iwae.sheets.columns import CLASSES, MOST_LISTED, Column
 from iwae.tables.space import Space
@@ -85,8 +86,7 @@ def by_column(columns: Sequence[Column], figures: Tensor) -> list[ColumnError]:
 
 
 def describe_errors(errors: Sequence[ColumnError]) -> str:
-    lines = [("column", "filled", "mean or mode", ""), *(own.texts() for own in errors[:MOST_LISTED])]
+    lines = [("column", "filled", "mean or mode", ""), *(own.texts() for own in errors)]
     widths = [min(max(map(len, cells)), 30) for cells in zip(*lines, strict=True)]
-    table = "".join("\n  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    more = f"\n  and {len(errors) - MOST_LISTED:,} more" * (len(errors) > MOST_LISTED)
-    return f"Errors on cells that were hidden from training:{table}{more}"
+    header, *rows = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n  ".join(["Errors on cells that were hidden from training:", header, *first_few(rows, MOST_LISTED)])

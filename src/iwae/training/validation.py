@@ -53,7 +53,7 @@ class Validation:
             self.activity_examples = model_input(data.train.subset(max(size, FEWEST_EXAMPLES)), model.schema)
         if paired := flat and self.validation is not None:
             self.seen = monitored_rows(model, model_input(data.train.subset(max(size, FEWEST_SEEN)), model.schema))
-        self.usual_images = _usual_images(model, data.train, self.validation)
+        self.compared_images = _compared_images(model, data.train, self.validation)
         self.names = ["epoch", "step", "k", "lr", "train_nll"]
         self.names += ["validation_nll"] * (self.validation is not None)
         self.names += [f"active_units_{layer + 1}" for layer in range(len(model.units)) if flat]
@@ -97,12 +97,12 @@ class Validation:
                 values += [int((variance >= ACTIVE_FROM).sum()) for variance in variances]
             if self.seen is not None:
                 values.append(_nll(run.model, self.seen))
-            statistics = [image_statistics(run.model, images) for images in self.usual_images]
+            statistics = [image_statistics(run.model, images) for images in self.compared_images]
             run.model.usual_images = torch.cat(statistics).numpy() if statistics else None
         return values
 
 
-def _usual_images(model: Model, train: Any, validation: Any) -> list[Split]:
+def _compared_images(model: Model, train: Any, validation: Any) -> list[Split]:
     """The images that `score_images` compares with. Training images fit too well to outnumber the others by much."""
     if model.schema.image_shape is None or model.has_own_context or not isinstance(train, Split):
         return []

@@ -8,9 +8,10 @@ import numpy as np
 
 from iwae.base import limits
 from iwae.base.errors import IwaeError
+from iwae.base.listing import listed
 from iwae.base.progress import log
 from iwae.data.readers.examples import Examples, Request
-from iwae.sheets.names import PANDAS_INDEX, find_column, find_columns, listed, name_finder, tidy_name
+from iwae.sheets.names import PANDAS_INDEX, find_column, find_columns, name_finder, tidy_name
 
 ROLES = ("id_column", "label_column", "split_column")
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")

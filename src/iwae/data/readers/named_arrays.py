@@ -7,6 +7,7 @@ import numpy as np
 
 from iwae.base import limits
 from iwae.base.errors import IwaeError
+from iwae.base.listing import first_few
 from iwae.base.progress import log
 from iwae.data.readers.archives import Archive
 from iwae.data.readers.arrays import examples_come_last, read_array
@@ -136,5 +137,5 @@ def _is_vector(shape: tuple[int, ...]) -> bool:
 
 
 def _contents(archive: Archive) -> str:
-    listed = [f"{name!r} {entry.shape}" for name, entry in list(archive.items())[:20]]
-    return f"It holds {', '.join(listed) or 'nothing'}{' and more' * (len(archive) > 20)}."
+    arrays = [f"{name!r} {entry.shape}" for name, entry in archive.items()]
+    return f"It holds {', '.join(first_few(arrays, 20)) or 'nothing'}."

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from iwae.base.errors import IwaeError
+from iwae.base.listing import first_few
 from iwae.base.progress import log
 from iwae.data.columns import for_model
 from iwae.data.readers.column_roles import Roles, as_text, assign_roles, attach, feature_names
@@ -149,7 +150,7 @@ def _all_at_once(steps: Sequence[Callable[[], Result]]) -> list[Result]:
         except IwaeError as error:
             problems.append(str(error))
     if len(problems) > 1:
-        listed = "".join(f"\n  {problem}" for problem in problems[:MOST_PROBLEMS])
+        listed = "".join(f"\n  {problem}" for problem in first_few(problems, MOST_PROBLEMS))
         raise IwaeError(f"{len(problems):,} columns cannot be read:{listed}")
     if problems:
         raise IwaeError(problems[0])
