@@ -1,4 +1,4 @@
-"""Trains the one-layer IWAE on MNIST in float32 and in bfloat16, from the same seeds, and compares the test NLLs.
+"""Trains the IWAE on MNIST in float32 and in bfloat16, from the same seeds, and compares the test NLLs.
 
 Each run has the paper's first five stages, 121 epochs, and one core.
 """
@@ -17,11 +17,11 @@ import iwae
 STAGES, SAMPLES = 5, 500
 
 
-def train_and_score(precision: str, seed: int, k: int) -> tuple[float, float]:
+def train_and_score(precision: str, seed: int, k: int, layers: int) -> tuple[float, float]:
     """Returns the test NLL, and the seconds of training."""
     torch.set_num_threads(1)
     data = iwae.load_dataset("mnist")
-    model, started = iwae.mlp(data, seed=seed), time.perf_counter()
+    model, started = iwae.mlp(data, layers, seed), time.perf_counter()
     iwae.fit(model, data, k, schedule=iwae.paper_schedule()[:STAGES], seed=seed, precision=precision, backend="fused")
     seconds = time.perf_counter() - started
     return -iwae.log_likelihood(model, data.test, SAMPLES).mean, seconds
@@ -30,10 +30,11 @@ def train_and_score(precision: str, seed: int, k: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--k", type=int, default=5)
+    parser.add_argument("--layers", type=int, default=1)
     parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
     print_machine()
-    runs = itertools.product(("float32", "bf16"), range(options.seeds), [options.k])
+    runs = itertools.product(("float32", "bf16"), range(options.seeds), [options.k], [options.layers])
     with multiprocessing.get_context("spawn").Pool(torch.get_num_threads()) as pool:
         results = pool.starmap(train_and_score, runs, chunksize=1)
     pairs = list(zip(results[: options.seeds], results[options.seeds :], strict=True))

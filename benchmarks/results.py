@@ -187,7 +187,7 @@ def end_marker(samples: int) -> str:
 
 def plot(records: dict[str, Record]) -> Axes:
     axes = plotting.new_axes("minutes of training", "test NLL bound (nats)")
-    axes.figure.set_size_inches(7.2, 6.2)
+    axes.figure.set_size_inches(8.4, 6.2)
     axes.set_prop_cycle(
         color=[*TABLEAU_COLORS.values(), "black", "navy", "gold", "lime"]
     )  # there are more runs than a report has colours
@@ -195,9 +195,7 @@ def plot(records: dict[str, Record]) -> Axes:
     for name, record in records.items():
         if record["parameters"]["dataset"] == "mnist":
             minutes, points = minutes_by_stage(record), list(record["stages"].values())
-            counts = (str(machine["threads"]) for machine in record["processors"])
-            threads = " then ".join(count for count, _ in itertools.groupby(counts))
-            label = f"{name}, {threads} thread(s), -L_{points[0]['samples']}"
+            label = f"{name}, -L_{points[0]['samples']}"
             (line,) = axes.plot(minutes, [point["test_nll"] for point in points], marker=".", label=label)
             if "test" in record["results"]:
                 score = record["results"]["test"]
@@ -208,8 +206,8 @@ def plot(records: dict[str, Record]) -> Axes:
     for layers, style in ((1, "--"), (2, ":")):
         label = f"the paper's best with {layers} layer(s), -L_{SAMPLES}"
         axes.axhline(TEST_NLL["mnist", layers, "iwae", 50].nll, color=plotting.GREY, ls=style, label=label)
-    axes.set(ylim=(None, 100), xlim=(0, None))
-    axes.legend(fontsize="small")
+    axes.set(ylim=(78, 95), xlim=(0, None))
+    axes.figure.legend(loc="outside lower center", ncols=3, fontsize="small")
     return axes
 
 

@@ -127,7 +127,7 @@ def assert_weights_match_record(name, data):
 
 @pytest.mark.parametrize(
     "name",
-    ["fast_seed0", "fast_l2", "l1_vae_k1", "l1_iwae_k5"]
+    ["fast_seed0", "fast_l2", "l1_vae_k1", "l1_iwae_k5", "l1_iwae_k50"]
     + [pytest.param(name, marks=pytest.mark.slow) for name in ("best_10m", "best_1h")],
 )
 def test_the_shipped_weights_are_those_of_their_record(mnist, name):

@@ -19,7 +19,7 @@ from iwae.report.published import published_result
 from iwae.runs.curves import curves
 from iwae.sheets.columns import Column
 from iwae.training.diagnosis import why_overfitted, why_unfinished
-from tests.helpers import resolve_settings, small_mlp, table
+from tests.helpers import ROOT, resolve_settings, small_mlp, table
 
 MARKUP = "<b>$x^$ & y</b>"
 FULL_TEST = {"samples": 5000, "examples": 10_000, "data": "mnist"}
@@ -67,6 +67,7 @@ def full_run(mnist, layers=1, **settings):
 def test_the_papers_figure_stands_only_beside_the_papers_experiment(mnist):
     assert published_result(full_run(mnist, 2, k=5), FULL_TEST) == ((83.89, "21+5"), [])
     assert published_result(full_run(mnist, k=50, objective="vae"), FULL_TEST)[0].nll == 86.35
+    assert published_result(iwae.load(ROOT / "models/l1_iwae_k50.safetensors"), FULL_TEST) == ((84.78, "25"), [])
     run = full_run(mnist)
     others = {
         "500 samples": (run, FULL_TEST | {"samples": 500}),

@@ -102,7 +102,7 @@ def _training_differences(run: Run, before: dict[str, Any] | None) -> list[str]:
         reasons.append("k changed during training")
     if run.step != len(rates) * math.ceil(SIZES[run.model.schema.name][0] / BATCH):
         reasons.append("the batches or the training set differ from the paper's")
-    expected = RECIPES[recipe].resolve().model_dump(exclude={"k", "objective", "seed", "resample"})
+    expected = RECIPES[recipe].resolve().model_dump(exclude={"k", "objective", "seed", "resample", "precision"})
     settings = before or run.settings
     changed = [name for name, value in expected.items() if settings.get(name) != value]
     if changed := changed + ["resample"] * (settings.get("resample") not in (None, "all", settings.get("k"))):
