@@ -36,16 +36,17 @@ def write_tensors(path: PathLike, kind: str, header: Mapping[str, Any], tensors:
 
 
 def read_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    if not Path(path).is_file():
-        raise IwaeError(f"There is no {kind} file at {path}. Check the path.")
     damaged = "Restore it from a copy, or delete it and make it again."
     try:
-        # For PyTorch the whole file is mapped as writable memory, which large data would not fit.
-        with safetensors.safe_open(path, "numpy" if kind == "data" else "pt") as file:
+        # Mapping a file for PyTorch would open it a second time, when training may have replaced it.
+        framework, backend = ("numpy", "mmap") if kind == "data" else ("pt", "pread")
+        with safetensors.safe_open(path, framework, backend=backend) as file:
             text = (file.metadata() or {}).get("iwae")
             header = None if text is None else json.loads(text)
             tensors = {name: _read(file, name, kind) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, ValueError, OSError) as error:
+        if not Path(path).is_file():
+            raise IwaeError(f"There is no {kind} file at {path}. Check the path.") from None
         raise IwaeError(f"{path} is truncated, corrupt or not an iwae {kind} file ({error}). {damaged}") from None
     if not isinstance(header, dict):
         raise IwaeError(f"{path} is a safetensors file, but iwae did not write it. Give the path of a {kind} file.")
