@@ -40,6 +40,11 @@ def test_the_page_is_self_contained(trained, digits):
     assert "Not comparable with the paper" in page
 
 
+def test_the_title_gives_the_k_of_each_part_of_training(digits):
+    run = iwae.fit(small_mlp(digits), digits, k=4, schedule=[(2, 1e-3, 1), (1, 1e-4)])
+    assert "IWAE (k = 1 for 2 epochs, then k = 4)" in page_of(run, digits)[0]
+
+
 def test_a_table_gets_no_image_grid_and_its_text_stays_text():
     data = iwae.load_dataset(pd.DataFrame(table(), columns=[MARKUP, *"bcde"]))
     run = iwae.fit(small_mlp(data), data, epochs=1)
@@ -49,13 +54,16 @@ def test_a_table_gets_no_image_grid_and_its_text_stays_text():
     assert "Each column&#39;s distribution" in page and "100 draws" not in page
 
 
-@pytest.mark.parametrize(("stage_epochs", "names"), [([10, 20], ["s1", "s2"]), ([0, 5], []), ([], [])])
-def test_a_curve_shows_every_epoch_and_only_stages_that_account_for_them(stage_epochs, names):
+@pytest.mark.parametrize(
+    ("stage_epochs", "shaded", "names"),
+    [([10, 0, 0, 0, 0, 0, 0, 20], 2, ["s1", "s8"]), ([6, *[4] * 6], 7, []), ([0, 5], 0, []), ([], 0, [])],
+)
+def test_a_curve_shows_every_epoch_and_only_stages_that_account_for_them(stage_epochs, shaded, names):
     history = [{"epoch": epoch, "train_nll": 100 / epoch} for epoch in range(1, 31)]
     axes = curves(history, {"train_nll": "training"}, "NLL", stage_epochs)
     first, last = axes.get_xlim()
     assert first < 1 and last > 30
-    assert [text.get_text() for text in axes.texts] == names
+    assert (len(axes.patches), [text.get_text() for text in axes.texts]) == (shaded, names)
 
 
 def full_run(mnist, layers=1, **settings):

@@ -194,7 +194,7 @@ def _objective(findings: Findings) -> str:
         ks = [row.get("k", k) for row in findings.run.history] if findings.before is None else []
         if earlier := [own for own in ks if own != k]:
             used = " to ".join(f"{own:.0f}" for own in dict.fromkeys([min(earlier), max(earlier)]))
-            k = f"{used} for {len(earlier):,} epochs" + f", and {k} for {len(ks) - len(earlier):,}" * (k in ks)
+            k = f"{used} for {len(earlier):,} epoch{'s' * (len(earlier) > 1)}" + f", then k = {k}" * (k in ks)
         return f"{title} (k = {k}{backward}{', in bfloat16' * (settings.get('precision') == 'bf16')})"
 
     return ", then ".join(

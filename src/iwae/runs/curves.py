@@ -12,7 +12,10 @@ History = Sequence[Mapping[str, float]]
 
 
 def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epochs: Sequence[int] = ()) -> Any:
-    """Draws the columns of the history that `series` labels. Alternate stages are shaded."""
+    """Draws the columns of the history that `series` labels. Alternate stages are shaded.
+
+    Stages get the pipeline's names only if all eight are there: without one, the later ones would get wrong numbers.
+    """
     if sum(stage_epochs) < len(history):  # the run began from a trained checkpoint, so these stages are only its end
         stage_epochs = ()
     axes = new_axes("epoch", ylabel)
@@ -39,7 +42,7 @@ def curves(history: History, series: Mapping[str, str], ylabel: str, stage_epoch
     for number, (start, end) in enumerate(itertools.pairwise(edges), start=1):
         if end > start:
             axes.axvspan(start, end, color=GREY, alpha=0.13 * (number % 2), lw=0)
-        if scaled(end) - scaled(start) > room_for_a_name:
+        if len(stage_epochs) >= 8 and scaled(end) - scaled(start) > room_for_a_name:
             middle = math.sqrt(start * end) if logarithmic else (start + end) / 2
             name = f"s{number}" if number <= 8 else "then"
             axes.text(middle, 1.01, name, transform=axes.get_xaxis_transform(), ha="center", fontsize=8, color="#555")
