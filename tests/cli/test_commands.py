@@ -91,7 +91,7 @@ def test_own_networks_must_be_named_again(command):
     ("arguments", "message"),
     [
         ("evaluate absent.safetensors", "no checkpoint file"),
-        ("evaluate plants.csv", "not an iwae checkpoint"),
+        ("evaluate plants.csv", "not an iwae checkpoint file, or not a whole one. Give the path"),
         ("evaluate run", "Name the data with --data"),
         ("evaluate run --data mnist", "784 features"),
         ("evaluate run --data plants.csv --samples 0", "--samples"),

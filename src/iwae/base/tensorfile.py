@@ -37,6 +37,7 @@ def write_tensors(path: PathLike, kind: str, header: Mapping[str, Any], tensors:
 
 def read_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     damaged = "Restore it from a copy, or delete it and make it again."
+    right_path = f"Give the path of a {kind} file."
     try:
         # Mapping a file for PyTorch would open it a second time, when training may have replaced it.
         framework, backend = ("numpy", "mmap") if kind == "data" else ("pt", "pread")
@@ -47,9 +48,11 @@ def read_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, T
     except (safetensors.SafetensorError, ValueError, OSError) as error:
         if not Path(path).is_file():
             raise IwaeError(f"There is no {kind} file at {path}. Check the path.") from None
+        if Path(path).suffix != ".safetensors":  # perhaps the user's data, which they must not be told to delete
+            raise IwaeError(f"{path} is not an iwae {kind} file, or not a whole one. {right_path}") from None
         raise IwaeError(f"{path} is truncated, corrupt or not an iwae {kind} file ({error}). {damaged}") from None
     if not isinstance(header, dict):
-        raise IwaeError(f"{path} is a safetensors file, but iwae did not write it. Give the path of a {kind} file.")
+        raise IwaeError(f"{path} is a safetensors file, but iwae did not write it. {right_path}")
     if isinstance(header.get("format"), int) and header["format"] > FORMAT_VERSION:
         raise IwaeError(
             f"{path} has format version {header['format']}, and this release reads up to {FORMAT_VERSION}. "
@@ -58,7 +61,7 @@ def read_tensors(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, T
     if header.pop("sha256", None) != _digest(header, tensors):
         raise IwaeError(f"{path} is corrupt: its content does not match its checksum. {damaged}")
     if header["kind"] != kind:
-        raise IwaeError(f"{path} is a {header['kind']} file. Give the path of a {kind} file.")
+        raise IwaeError(f"{path} is a {header['kind']} file. {right_path}")
     return header, tensors
 
 

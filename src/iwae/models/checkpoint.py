@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from iwae.base.errors import DivergedError, IwaeError
 from iwae.base.files import PathLike
 from iwae.base.import_paths import label
+from iwae.base.listing import first_few
 from iwae.base.tensorfile import read_tensors, section, write_tensors
 from iwae.data.schema import Schema
 from iwae.data.seen_rows import SeenRows
@@ -80,9 +81,7 @@ def load(path: PathLike, model: Model | None = None) -> Run:
     if model is not None:
         check_model(model)
         if differences := design_differences(header, model):
-            raise IwaeError(
-                f"{path} does not match the model: {'; '.join(differences)}. Build the model as it was saved."
-            )
+            raise _mismatch(path, differences)
         model = copy.deepcopy(model)
         model.schema = schema
     elif own := own_parts(header["architecture"]):
@@ -138,9 +137,14 @@ def _load_weights(model: Model, weights: dict[str, Tensor], header: dict[str, An
         if name in weights and weights[name].shape != tensor.shape
     ]
     if problems:
-        raise IwaeError(f"{path} does not match the model: {'; '.join(problems[:5])}. Build the model as it was saved.")
+        raise _mismatch(path, problems)
     model.to(weights[next(model.named_parameters())[0]].dtype).load_state_dict(weights)
     model.set_units(header["units"])
+
+
+def _mismatch(path: PathLike, differences: list[str]) -> IwaeError:
+    shown = "; ".join(first_few(differences, 5))
+    return IwaeError(f"{path} does not match the model: {shown}. Build the model as it was saved.")
 
 
 def _shrink(model: Model, weights: dict[str, Tensor]) -> None:

@@ -115,6 +115,8 @@ def _opened(path: Path) -> Iterator["Image"]:
             image = Image.open(file, formats=FORMATS)
         except Image.DecompressionBombError:
             raise too_large from None
+        except Image.UnidentifiedImageError:
+            raise IwaeError(f"{path} is damaged, or is none of {', '.join(FORMATS)}. Save it again as one.") from None
         with image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise too_large

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from iwae.base import limits
 from iwae.base.errors import IwaeError
+from iwae.base.listing import first_few
 from iwae.base.opening import PARQUET, TABLES, WORKBOOKS, check_file, open_bytes, stem, suffix
 from iwae.base.progress import log
 from iwae.data.readers.archives import Entry, load_single, open_hdf5, open_mat, open_npz
@@ -123,7 +124,7 @@ def _pieces(split: str | None, source: Any, quiet: bool = False) -> list[tuple[s
                 raise IwaeError(f"{path} has both {found[0].name} and {found[1].name} as its {name} split. Keep one.")
         pieces = [(name, found[0]) for name, found in named.items() if found]
         if not quiet and (unused := [child.name for child in candidates if parse_name(stem(child))[0] is None]):
-            log.warning(f"{path}: left out {', '.join(unused[:5])}, beside the splits.")
+            log.warning(f"{path}: left out {', '.join(first_few(unused, 5))}, beside the splits.")
         return list(pieces)
     return [(None, path)]
 
