@@ -35,7 +35,8 @@ def assemble_splits(source: Any, validation: Any, test: Any, request: Request) -
     binarisation = conform(parts, found, likelihood)
     rows = deal_rows(parts, options)
     if not reason:
-        reason = "you chose it" + "; intensities are binarised anew on each pass" * (binarisation == "dynamic")
+        reason = "an option or the recipe asks for it"
+        reason += "; intensities are binarised anew on each pass" * (binarisation == "dynamic")
     size = f"{first.values.shape[1]:,} columns"
     if first.image_shape:
         size = f"{' x '.join(map(str, first.image_shape))} pixels"

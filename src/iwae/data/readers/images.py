@@ -57,11 +57,11 @@ def read_images(source: Path, request: Request) -> Examples:
         )
     height, width = given[-2:] if given else sizes[0]
     shape = (channels, height, width)
-    limits.check_example(shape, str(folder))
+    limits.check_example(shape, str(source))
     if resized := sum(size != (height, width) for size in sizes):
-        log.warning(f"{folder}: resized {resized:,} of {len(names):,} images to height {height} and width {width}.")
+        log.warning(f"{source}: resized {resized:,} of {len(names):,} images to height {height} and width {width}.")
     if colour and channels == 1:
-        log.warning(f"{folder}: turned colour images grey, to give one channel.")
+        log.warning(f"{source}: turned colour images grey, to give one channel.")
 
     values = large_arrays.empty((len(names), *shape), np.float32 if any(deep) else np.uint8)
     transparent = 0
@@ -71,10 +71,10 @@ def read_images(source: Path, request: Request) -> Examples:
             transparent += on_white
             progress.advance(1)
     if transparent:
-        log.warning(f"{folder}: laid {transparent:,} images with transparent pixels on white.")
+        log.warning(f"{source}: laid {transparent:,} images with transparent pixels on white.")
     if set(modes) == {"1"} and not resized and (request.model is None or request.model.likelihood == "bernoulli"):
         np.minimum(values, 1, out=values)
-    examples = Examples(str(folder), values.reshape(len(names), -1), shape, ids=np.array(names))
+    examples = Examples(str(source), values.reshape(len(names), -1), shape, ids=np.array(names))
     examples.row_name = names.__getitem__
     if any("/" in name for name in names):
         attach(examples, "label_column", np.array([name.rpartition("/")[0] for name in names]))
