@@ -66,12 +66,12 @@ def test_a_project_that_is_named_like_its_pictures_takes_samples(command, model)
     assert "training data" in command("sample", "run", "--out", "work/pictures/pictures/samples.png", fails=True)
 
 
-def test_inpainting_and_scoring_a_folder(command, model, messages):
+def test_inpainting_and_scoring_a_folder(command, model, said):
     Image.fromarray(np.repeat([0, 255], 72).astype(np.uint8).reshape(12, 12)).save("lower.png")
     inpaint = ("inpaint", "run", "--data", "pictures/left", "--mask", "lower.png", "--out", "mended")
     assert "--given label=NAME" in command(*inpaint, fails=True)
     command(*inpaint, "--given", "label=left")
-    assert "lower.png: resized" in messages.text
+    assert any(message.startswith("lower.png: resized") for message in said)
     assert (pixels("mended/03.png")[:3] == 255 * pixels("pictures/left/03.png")[:3]).all()
     assert is_left(np.stack(list(map(pixels, Path("mended").iterdir()))) / 255).mean() > 0.9
 

@@ -39,6 +39,7 @@ COLUMNS = {
     "seen": (lambda rng: when(rng, "%Y-%m-%dT%H:%M:%S.000+02:00"), r"202\d-.{5}T.{8}\.000\+02:00", [], ["never"]),
     "month": (lambda rng: when(rng, "%b %Y"), r"[A-Z][a-z]{2} 202\d", [], []),
     "quarter": (lambda rng: f"{rng.integers(2000, 2020)}-Q{rng.integers(1, 5)}", r"20[01]\d-Q[1-4]", [], []),
+    "hours": (lambda rng: f"{rng.integers(10, 200)}:{rng.integers(60):02}", r"\d{2,3}:[0-5]\d", ["-"], ["7:75"]),
     "flag": (lambda rng: rng.choice(["p", "e", ""]), None, [], []),
     "zip": (lambda rng: rng.choice(["00501", "02134", "10001"]), "00501|02134|10001", ["?"], []),
     "town": (lambda rng: rng.choice(["Zürich", 'a "b", c', "None"]), 'Zürich|a "b", c|None|zürich', ["?"], ["zürich"]),

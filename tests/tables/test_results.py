@@ -148,3 +148,14 @@ def test_gross_errors_stand_out_among_many_other_columns():
     found = iwae.TableModel(epochs=30).fit(frame).explain(frame)
     assert found.score[:18].min() > max(3, found.score[18:].max())
     assert found.odd_cells[:18].str.match("dose|length|width").all() and found.odd_cells[:6].str.match("dose").all()
+
+
+def test_the_later_of_two_dates_is_compared_with_its_own_mean(command, said):
+    rng = np.random.default_rng(0)
+    ordered = pd.Timestamp("2025-01-01") + pd.to_timedelta(rng.integers(0, 300, 400), "D")
+    frame = pd.DataFrame({"ordered": ordered, "shipped": ordered + pd.to_timedelta(rng.integers(1, 9, 400), "D")})
+    frame.assign(shipped=frame.shipped[20:], weight=rng.normal(9, 1, 400).round(2)).to_csv("rows.csv", index=False)
+    command("impute", "rows.csv")
+    (printed,) = [message for message in said if message.startswith("Errors on cells")]
+    plain = int(re.search(r"shipped .* (\d+) days$", printed, re.MULTILINE)[1])
+    assert plain == pytest.approx(frame.shipped.std().days, rel=0.25) and "better" not in printed

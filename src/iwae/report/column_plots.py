@@ -12,6 +12,7 @@ from torch import Tensor
 
 from iwae.base.plotting import BLUE, GREY, ORANGE, shortened
 from iwae.models.model import Model
+from iwae.sheets import durations
 from iwae.sheets.columns import CLASSES, Column
 
 MOST_PANELS, MOST_NAMED_ROWS = 24, 40
@@ -26,7 +27,8 @@ def marginals(columns: Sequence[Column], real: Tensor, drawn: Tensor) -> Figure:
         styles = {"color": GREY, "alpha": 0.55}, {"color": ORANGE, "histtype": "step", "lw": 1.5}
         for values, style in zip(both, styles, strict=True):
             axes.hist(values, bins, weights=np.full(len(values), 1 / max(len(values), 1)), **style)
-        axes.set_title(shortened(column.name) + ", minutes later" * (column.after is not None), fontsize=9)
+        later = ", later by" if column.pattern in durations.WITH_COLONS else ", minutes later"
+        axes.set_title(shortened(column.name) + later * (column.after is not None), fontsize=9)
         axes.tick_params(labelsize=7.5)
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
@@ -136,9 +138,14 @@ def _as_numbers(axes: Any, column: Column, both: list[np.ndarray]) -> tuple[list
         return both, np.geomspace(low, high, 16)
     width = column.step * max(math.ceil((high - low) / column.step / 24), 1)  # whole steps, or the bars would ripple
     bins = (np.round(low / column.step) - 0.5) * column.step + np.arange(0, high - low + 1.5 * width, width)
-    unit = 1 if column.kind != "time" or column.pattern == "duration" else 86400 if column.after is None else 60
+    unit = 1
     axes.locator_params("x", nbins=4)
-    if unit == 86400:  # Matplotlib counts dates in days from 1970
+    if column.pattern in durations.WITH_COLONS:
+        axes.xaxis.set_major_formatter(lambda at, _: durations.spell_durations(np.array([at]), column.pattern)[0])
+    elif column.after is not None:
+        unit = 60
+    elif column.kind == "time" and column.pattern != durations.WITH_DAYS:
+        unit = 86400  # Matplotlib counts dates in days from 1970
         axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=5))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(dates, show_offset=False))
     return [(values + column.origin) / unit for values in both], (bins + column.origin) / unit

@@ -1,4 +1,4 @@
-"""Dates, times and durations: reading them as seconds since 1970, and writing new ones in the same form and zone."""
+"""Dates and times: reading them as seconds since 1970, and writing new ones in the same form and zone."""
 
 import re
 import warnings
@@ -10,13 +10,13 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from iwae.base.errors import IwaeError
+from iwae.sheets import durations
 from iwae.sheets.grid import spread_out
 
-DURATION = "duration"
 LOOKS_LIKE_TIME = re.compile(
     r"(?!\d+\.\d+$)\d+[-/.: ]\w*\W*\d.*"  # 2023-06-23 or 12:30, but not 1999.12
     r"|[A-Za-z]{3,9}\W.*\d\d.*|\d+\W?[A-Za-z]{3,9}\W.*\d"  # June 2023, 23-Jun-23
-    r"|-?\d+ days .*|\d{4}\W?Q\d"
+    r"|-?\d+ days .*|-\d+:\d\d.*|\d{4}\W?Q\d"
 )
 CLOCK = re.compile(
     r"(?P<date>.*?)(?P<gap>[ T,]*)(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d)?(?P<half> ?[AaPp][Mm])?)"
@@ -30,7 +30,7 @@ REAL_DATES = (-6.2e10, 2.2e11)  # the years 1 and 9999 stand for "always" and "n
 
 class Times(NamedTuple):
     seconds: np.ndarray  # NaN where a cell is no time
-    form: str  # as for strftime, without fractions of a second or the zone
+    form: str  # as for strftime, without fractions of a second or the zone; or that of a duration
 
 
 def looks_like_times(sample: Sequence[str]) -> bool:
@@ -42,7 +42,12 @@ def parse_times(texts: Sequence[str], known: str | None) -> Times | None:
     """Reads different texts under the format that fits most of them, if any does. `known` decides a tie."""
     known = known and re.sub(r"([.,]%f)? ?(%[zZ])?$", "", known)
     some = [texts[row] for row in spread_out(np.arange(len(texts)), 50)]
-    likely = [form for form in _formats(some, known) if np.isfinite(_parse(some, form)).sum() > len(some) / 2]
+    forms = _formats(some, known)
+    if known in durations.WITH_COLONS:  # short ones would pass for times of day
+        forms = [known]
+    elif known is None and any(map(durations.PARTS.fullmatch, some)) and (form := durations.duration_form(texts)):
+        forms = [form]
+    likely = [form for form in forms if np.isfinite(_parse(some, form)).sum() > len(some) / 2]
     if not likely:
         return None
     readings = {form: _parse(texts, form) for form in likely}
@@ -64,8 +69,8 @@ def parse_times(texts: Sequence[str], known: str | None) -> Times | None:
 
 def spell_times(seconds: np.ndarray, form: str, like: Sequence[str] = (), zone: str = "") -> list[str]:
     """Writes times as the cells in `like` are written. Each takes the zone of the nearest of those, or else `zone`."""
-    if form == DURATION:
-        return list(map(str, pd.to_timedelta(seconds, unit="s")))
+    if form in durations.FORMS:
+        return durations.spell_durations(seconds, form, like)
     tails, known = np.array([zone], object), np.zeros(1)
     if like:
         known = _parse(like, form)
@@ -116,7 +121,7 @@ def _formats(sample: Sequence[str], known: str | None) -> list[str]:
         if quarter := re.fullmatch(r"\d{4}(\W?)Q[1-4]", cell):
             return [f"%Y{quarter[1]}Q%q"]
         if " days" in date:
-            return [DURATION]
+            return [durations.WITH_DAYS]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of the very ambiguity that we look for
             guessed = [guess_datetime_format(date, dayfirst) for dayfirst in (False, True) if not date.isdigit()]
@@ -127,8 +132,8 @@ def _formats(sample: Sequence[str], known: str | None) -> list[str]:
 
 
 def _parse(texts: Sequence[str], form: str) -> np.ndarray:
-    if form == DURATION:
-        return pd.to_timedelta(list(texts), errors="coerce").total_seconds().to_numpy()
+    if form in durations.FORMS:
+        return durations.parse_durations(texts, form)
     bare, rest = list(texts), np.zeros(len(texts))
     if "%q" in form:
         bare = [re.sub(r"Q([1-4])$", lambda quarter: f"Q{3 * int(quarter[1]) - 2}", text) for text in texts]

@@ -5,12 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from iwae.base.listing import first_few
 from iwae.models.model import Model
 from iwae.sheets.columns import CLASSES, MOST_LISTED, Column
+from iwae.sheets.durations import WITH_COLONS, spell_durations
 from iwae.tables.space import Space
 from iwae.tables.values import as_rows, as_tensor, keeping_rules
 
@@ -39,6 +41,8 @@ class ColumnError(NamedTuple):
     def _spelt(self, error: float) -> str:
         if self.column.kind in CLASSES:
             return f"{error:.0%} wrong"
+        if self.column.pattern in WITH_COLONS:
+            return spell_durations(np.array([error]), self.column.pattern)[0]
         if self.column.kind == "time":
             seconds = datetime.timedelta(seconds=round(error))
             return f"{seconds.days:,} days" if seconds.days > 2 else str(seconds)
@@ -78,7 +82,8 @@ def by_column(columns: Sequence[Column], figures: Tensor) -> list[ColumnError]:
     found, figures = [], figures.clone()
     for end, column in enumerate(columns):
         if (start := column.after) is not None:  # it is filled as the later time less the wait, and has that error
-            figures[[0, 2], start], figures[3, start] = figures[[0, 2], end], math.inf
+            figures[[0, 2], start], figures[3, [start, end]] = figures[[0, 2], end], math.inf
+            figures[1, end] = figures[1, end].hypot(figures[1, start])  # the later time's spread, not just the wait's
     for column, (ours, plain, cells, evidence) in zip(columns, figures.T.tolist(), strict=True):
         unit, is_better = math.exp if column.log_unit else float, evidence > EVIDENCE and ours < USEFUL_BELOW * plain
         found.append(ColumnError(column, unit(ours), unit(plain), int(cells), is_better))

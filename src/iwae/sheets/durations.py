@@ -1,0 +1,64 @@
+"""Lengths of time, such as `2 days 03:00:00`, `37:30` or `1:02:33`: reading them as seconds, and writing new ones.
+
+Two parts are hours and minutes, unless the column also has three parts or fractions, as a stopwatch writes them.
+Minutes and seconds alone look the same, and a model of them differs only in its unit.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+WITH_DAYS, TWO_PARTS, THREE_PARTS = FORMS = ("duration", "h:mm", "h:mm:ss")
+WITH_COLONS = (TWO_PARTS, THREE_PARTS)
+PARTS = re.compile(r"(?P<sign>-?)(?P<first>\d{1,6}):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>[.,]\d+)?")
+FEWEST_OFF_THE_CLOCK = 2  # different values; one alone may be a mistyped time of day
+
+
+def duration_form(texts: Sequence[str]) -> str | None:
+    """Returns the form of different texts that have colons, if they cannot be times of day."""
+    found = _matches(texts)
+    if sum(bool(parts["sign"]) or int(parts["first"]) >= 24 for parts in found) < FEWEST_OFF_THE_CLOCK:
+        return None
+    return THREE_PARTS if any(parts["third"] or parts["fraction"] for parts in found) else TWO_PARTS
+
+
+def parse_durations(texts: Sequence[str], form: str) -> np.ndarray:
+    """Returns seconds, with NaN where a text is not of this form."""
+    if form == WITH_DAYS:
+        return pd.to_timedelta(list(texts), errors="coerce").total_seconds().to_numpy()
+
+    def seconds(parts: re.Match[str] | None) -> float:
+        if parts is None or (form == TWO_PARTS and (parts["third"] or parts["fraction"])):
+            return np.nan
+        size = 60.0 * int(parts["first"]) + int(parts["second"])
+        if parts["third"] or form == TWO_PARTS:
+            size = 60 * size + int(parts["third"] or 0)
+        size += float(f"0.{(parts['fraction'] or '')[1:]}")
+        return -size if parts["sign"] else size
+
+    return np.array([seconds(PARTS.fullmatch(text)) for text in texts])
+
+
+def spell_durations(seconds: np.ndarray, form: str, like: Sequence[str] = ()) -> list[str]:
+    """Writes durations as the cells in `like` are written."""
+    if form == WITH_DAYS:
+        return list(map(str, pd.to_timedelta(seconds, unit="s")))
+    known = _matches(like)
+    digits = min((len(parts["first"]) for parts in known), default=1)
+    digits = digits if any(parts["first"].startswith("0") for parts in known) else 1
+    always_hours = all(parts["third"] for parts in known)
+    zeros = re.sub(r"\d", "0", known[0]["fraction"] or "") if known else ""
+
+    def spelt(value: float) -> str:
+        size = round(abs(value) / 60 if form == TWO_PARTS else abs(value))
+        has_three = form == THREE_PARTS and (always_hours or size >= 3600)
+        first, *rest = (*divmod(size // 60, 60), size % 60) if has_three else divmod(size, 60)
+        return "-" * (value < 0 < size) + ":".join([f"{first:0{digits}}", *(f"{part:02}" for part in rest)]) + zeros
+
+    return list(map(spelt, seconds.tolist()))
+
+
+def _matches(texts: Sequence[str]) -> list[re.Match[str]]:
+    return list(filter(None, map(PARTS.fullmatch, texts)))
