@@ -18,7 +18,8 @@ from iwae.sheets.times import parse_times, spell_times
         ("h:mm", {"08:15": 29_700, "24:00": 86_400, "25:10": 90_600}),
         ("h:mm:ss", {"0:00:59": 59, "26:00:01": 93_601, "100:10:00": 360_600}),
         ("h:mm:ss", {"9:58": 598, "41:07": 2467, "59:59": 3599, "1:02:33": 3753}),
-        ("h:mm:ss", {"27:58,0": 1678, "31:02,0": 1862}),
+        ("h:mm:ss", {"27:58,5": 1678.5, "31:02,0": 1862}),
+        ("h:mm:ss", {"1:21.125": 81.125, "0:59.250": 59.25}),
     ],
 )
 def test_a_duration_is_read_as_its_seconds_and_written_as_it_was(form, seconds):
@@ -29,6 +30,22 @@ def test_a_duration_is_read_as_its_seconds_and_written_as_it_was(form, seconds):
     assert parse_times(spell_times(found.seconds, form), form).seconds.tolist() == list(seconds.values())
     for text, value in seconds.items():  # a model reads a new file as it read its own, however little that holds
         assert parse_times([text], form).seconds.tolist() == [value]
+
+
+@pytest.mark.parametrize(
+    ("form", "step"),
+    [
+        ("00:01:{:02.0f}", 1),
+        ("{0:.0f}0:07:{0:02.0f}", 1),
+        ("00:00:{:06.3f}", 0.001),
+        ("1:{:05.2f}", 0.01),
+        ("8:{:02.0f}", 60),
+    ],
+)
+def test_times_keep_their_resolution(form, step):
+    values = np.random.default_rng(0).uniform(9, 50, 200)
+    frame = pd.DataFrame({"lap": list(map(form.format, values)), "size": values.round(1)})
+    assert iwae.load_dataset(frame).schema.table[0].step == step
 
 
 def test_one_mistyped_time_of_day_makes_no_duration():

@@ -13,6 +13,7 @@ from torch import Tensor
 from iwae.base.plotting import BLUE, GREY, ORANGE, shortened
 from iwae.models.model import Model
 from iwae.sheets import durations
+from iwae.sheets.cells import spell
 from iwae.sheets.columns import CLASSES, Column
 
 MOST_PANELS, MOST_NAMED_ROWS = 24, 40
@@ -141,7 +142,7 @@ def _as_numbers(axes: Any, column: Column, both: list[np.ndarray]) -> tuple[list
     unit = 1
     axes.locator_params("x", nbins=4)
     if column.pattern in durations.WITH_COLONS:
-        axes.xaxis.set_major_formatter(lambda at, _: durations.spell_durations(np.array([at]), column.pattern)[0])
+        axes.xaxis.set_major_formatter(lambda at, _: spell(np.array([at]).round(column.decimals), column)[0])
     elif column.after is not None:
         unit = 60
     elif column.kind == "time" and column.pattern != durations.WITH_DAYS:

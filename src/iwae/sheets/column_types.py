@@ -13,6 +13,7 @@ from iwae.base.errors import IwaeError
 from iwae.sheets import identifiers
 from iwae.sheets.cells import SPREADSHEET_ERROR, TICKS, Cells
 from iwae.sheets.columns import CLASSES, FEWEST_HOLDERS, KINDS, LEFT_OUT, RARE, Column
+from iwae.sheets.durations import WITH_COLONS
 from iwae.sheets.numbers import pattern_of
 from iwae.sheets.times import looks_like_times, zone_of
 
@@ -109,13 +110,16 @@ def measured(column: Column, values: np.ndarray) -> Column:
     finest = 10.0 ** np.floor(
         np.log10(min(np.subtract(*np.quantile(some, [0.75, 0.25])), 100 * log_unit or np.inf)) - 5
     )
-    steps = (86400, 3600, 60, 1) if column.kind == "time" else [10.0**-decimals for decimals in range(13)]
+    steps = [10.0**-decimals for decimals in range(13)]
+    if column.kind == "time":
+        steps = [86400, 3600, 60, *steps[: 4 if column.pattern in WITH_COLONS else 1]]
 
     def fits(step: float, error: float) -> bool:
         return bool((np.abs(np.round(some / step) * step - some) <= (error * np.abs(some)).clip(max=step / 100)).all())
 
-    as_float32 = (step for step in steps if step > finest and fits(step, 2.0**-23))
-    step = next(as_float32, 1.0 if column.kind in ("count", "time") else finest)
+    error = 2.0**-50 if column.kind == "time" else 2.0**-23  # a number may have been stored as float32
+    fitting = (step for step in steps if step > finest and fits(step, error))
+    step = next(fitting, {"count": 1.0, "time": np.clip(finest, steps[-1], 1)}.get(column.kind, finest))
     exact = next((own for own in steps if own > 1e-13 * max(-low, high) and fits(own, 2.0**-50)), step)
     if exact < step:
         commonest = np.argsort(-counts, kind="stable")[:MOST_RECURRING]

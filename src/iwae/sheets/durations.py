@@ -17,9 +17,10 @@ FEWEST_OFF_THE_CLOCK = 2  # different values; one alone may be a mistyped time o
 
 
 def duration_form(texts: Sequence[str]) -> str | None:
-    """Returns the form of different texts that have colons, if they cannot be times of day."""
+    """Returns the form of different texts that have colons, unless a clock could show them."""
     found = _matches(texts)
-    if sum(bool(parts["sign"]) or int(parts["first"]) >= 24 for parts in found) < FEWEST_OFF_THE_CLOCK:
+    off_the_clock = [parts for parts in found if parts["sign"] or parts["fraction"] or int(parts["first"]) >= 24]
+    if len(off_the_clock) < FEWEST_OFF_THE_CLOCK or len(found) <= len(texts) / 2:
         return None
     return THREE_PARTS if any(parts["third"] or parts["fraction"] for parts in found) else TWO_PARTS
 
@@ -46,16 +47,18 @@ def spell_durations(seconds: np.ndarray, form: str, like: Sequence[str] = ()) ->
     if form == WITH_DAYS:
         return list(map(str, pd.to_timedelta(seconds, unit="s")))
     known = _matches(like)
-    digits = min((len(parts["first"]) for parts in known), default=1)
-    digits = digits if any(parts["first"].startswith("0") for parts in known) else 1
+    digits = 1 if any(len(parts["first"]) == 1 for parts in known) else 2
     always_hours = all(parts["third"] for parts in known)
-    zeros = re.sub(r"\d", "0", known[0]["fraction"] or "") if known else ""
+    fraction = max((parts["fraction"] or "" for parts in known), key=len, default="")
+    needed = next((places for places in range(3) if np.allclose(seconds, seconds.round(places), 0, 1e-6)), 3)
+    mark, decimals = fraction[:1] or ".", len(fraction[1:]) if known or form == TWO_PARTS else needed
 
     def spelt(value: float) -> str:
-        size = round(abs(value) / 60 if form == TWO_PARTS else abs(value))
+        size, part = divmod(round(abs(value) / 60 if form == TWO_PARTS else abs(value) * 10**decimals), 10**decimals)
         has_three = form == THREE_PARTS and (always_hours or size >= 3600)
         first, *rest = (*divmod(size // 60, 60), size % 60) if has_three else divmod(size, 60)
-        return "-" * (value < 0 < size) + ":".join([f"{first:0{digits}}", *(f"{part:02}" for part in rest)]) + zeros
+        text = ":".join([f"{first:0{digits}}", *(f"{own:02}" for own in rest)])
+        return "-" * (value < 0) + text + f"{mark}{part:0{decimals}}" * (decimals > 0)
 
     return list(map(spelt, seconds.tolist()))
 

@@ -15,14 +15,19 @@ from iwae.sheets.grid import spread_out
 
 LOOKS_LIKE_TIME = re.compile(
     r"(?!\d+\.\d+$)\d+[-/.: ]\w*\W*\d.*"  # 2023-06-23 or 12:30, but not 1999.12
-    r"|[A-Za-z]{3,9}\W.*\d\d.*|\d+\W?[A-Za-z]{3,9}\W.*\d"  # June 2023, 23-Jun-23
-    r"|-?\d+ days .*|-\d+:\d\d.*|\d{4}\W?Q\d"
+    r"|[A-Za-z]{3,9}\W.*\d\d.*|\d+(?:\W?|[a-z]{2} )[A-Za-z]{3,9}\W?.*\d"  # June 2023, 23-Jun-23, 3rd May 23
+    r"|-?\d+ days .*|-\d+:\d\d.*|\d{4}\W?Q\d|Q\d\W\d{4}|\d{4}年.*"
 )
 CLOCK = re.compile(
     r"(?P<date>.*?)(?P<gap>[ T,]*)(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d)?(?P<half> ?[AaPp][Mm])?)"
     r"(?P<fraction>[.,]\d+)?(?P<zone> ?(?:Z|[A-Z]{3,4})?(?:[+-]\d\d?(?::?\d\d)?)?)"
 )
-UNGUESSED = ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y", "%b %Y", "%B %Y", "%m/%Y", "%Y/%m")  # by pandas
+UNGUESSED = (  # by pandas
+    *("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%Y年%m月%d日"),
+    *("%d-%b-%y", "%d %b %y", "%d%b%Y", "%d%b%y", "%b-%y", "%b %Y", "%B %Y", "%m/%Y", "%Y/%m", "%Y年%m月"),
+)
+DAY_ENDING = re.compile(r"(?<!\d)(\d\d?)(?:st|nd|rd|th)\b", re.IGNORECASE)  # a format has "th" for them all
+ENDINGS = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
 COMPACT = {6: "%Y%m", 8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
 FEWEST_COMPACT = 8  # different values, below which numbers look like dates by chance
 REAL_DATES = (-6.2e10, 2.2e11)  # the years 1 and 9999 stand for "always" and "never"
@@ -59,8 +64,9 @@ def parse_times(texts: Sequence[str], known: str | None) -> Times | None:
             best = known
             break
         if len(differs):
+            other = "year" if rival.startswith("%y") else "month"
             raise IwaeError(
-                f"holds {texts[differs[0]]!r}, where the day and the month may be either way round. "
+                f"holds {texts[differs[0]]!r}, where the day and the {other} may be either way round. "
                 f"Set its type to {best} or to {rival}."
             )
     seconds = readings[best]
@@ -118,10 +124,11 @@ def _formats(sample: Sequence[str], known: str | None) -> list[str]:
         if parts := CLOCK.fullmatch(cell):
             hours, half = ("%I", parts["half"][:-2] + "%p") if parts["half"] else ("%H", "")
             date, clock = parts["date"], f"{parts['gap']}{hours}:%M{':%S' * bool(parts['seconds'])}{half}"
-        if quarter := re.fullmatch(r"\d{4}(\W?)Q[1-4]", cell):
-            return [f"%Y{quarter[1]}Q%q"]
+        if re.fullmatch(r"\d{4}\W?Q[1-4]|Q[1-4]\W\d{4}", cell):
+            return [re.sub(r"\d{4}", "%Y", re.sub(r"Q\d", "Q%q", cell))]
         if " days" in date:
             return [durations.WITH_DAYS]
+        date = DAY_ENDING.sub(r"\1th", date)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of the very ambiguity that we look for
             guessed = [guess_datetime_format(date, dayfirst) for dayfirst in (False, True) if not date.isdigit()]
@@ -136,11 +143,13 @@ def _parse(texts: Sequence[str], form: str) -> np.ndarray:
         return durations.parse_durations(texts, form)
     bare, rest = list(texts), np.zeros(len(texts))
     if "%q" in form:
-        bare = [re.sub(r"Q([1-4])$", lambda quarter: f"Q{3 * int(quarter[1]) - 2}", text) for text in texts]
+        bare = [re.sub(r"Q([1-4])\b", lambda quarter: f"Q{3 * int(quarter[1]) - 2}", text) for text in texts]
         form = form.replace("%q", "%m")
     if "%M" in form and bare:
         bare, fractions, zones = map(list, zip(*map(_split, texts), strict=True))
         rest += [float(f"0.{part[1:]}") - _offset(zone) for part, zone in zip(fractions, zones, strict=True)]
+    if re.search(r"%-?dth", form):
+        bare = [DAY_ENDING.sub(r"\1th", text) for text in bare]
     is_iso = re.fullmatch(r"%Y-%m-%d([ T]%H:%M(:%S)?)?", form)  # whose cells may mix dates and times
     try:
         times = pd.to_datetime(bare, format="ISO8601" if is_iso else form, errors="coerce", utc=True)
@@ -153,4 +162,7 @@ def _format(seconds: np.ndarray, form: str) -> list[str]:
     """A form without days gives the nearest month or quarter."""
     half_days = 45 if "%q" in form else 0 if re.search(r"%-?[dMj]", form) else 15
     times = pd.DatetimeIndex((seconds + 86400 * half_days).round().astype("datetime64[s]"))
-    return (times.to_period("Q") if "%q" in form else times).strftime(form).tolist()
+    texts = (times.to_period("Q") if "%q" in form else times).strftime(form).tolist()
+    if re.search(r"%-?dth", form):
+        return [DAY_ENDING.sub(lambda day: day[1] + ENDINGS.get(int(day[1]), "th"), text) for text in texts]
+    return texts

@@ -42,7 +42,7 @@ class ColumnError(NamedTuple):
         if self.column.kind in CLASSES:
             return f"{error:.0%} wrong"
         if self.column.pattern in WITH_COLONS:
-            return spell_durations(np.array([error]), self.column.pattern)[0]
+            return spell_durations(np.array([error]).round(self.column.decimals), self.column.pattern)[0]
         if self.column.kind == "time":
             seconds = datetime.timedelta(seconds=round(error))
             return f"{seconds.days:,} days" if seconds.days > 2 else str(seconds)
