@@ -3,9 +3,11 @@
 import datetime as dt
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import iwae
+from iwae.sheets.cycles import find_cut
 from iwae.sheets.times import looks_like_times, parse_times, spell_times
 
 DAYS = [dt.date(1995, 1, 1) + dt.timedelta(int(day)) for day in np.random.default_rng(0).permutation(9000)[:150]]
@@ -42,3 +44,28 @@ def test_quarters(form):
 def test_a_day_that_could_be_the_year_is_refused():
     with pytest.raises(iwae.IwaeError, match="the day and the year may be either way round"):
         parse_times(["22-04-15", "23-11-30", "21-01-17"], None)
+
+
+def test_bedtimes_are_filled_around_midnight_in_any_file(tmp_path):
+    rng = np.random.default_rng(0)
+    minutes = rng.normal(-10, 50, 300).round().astype(int)
+    bedtimes = [f"{minute // 60 % 24:02}:{minute % 60:02}" for minute in minutes]
+    frame = pd.DataFrame({"slept": (7 - minutes / 60 + rng.normal(0, 0.3, 300)).round(2), "bed": bedtimes})
+    table = iwae.TableModel(random_state=0).fit(frame)
+    late, early = table.transform(pd.DataFrame({"slept": [6.5, 7.5, 8.0], "bed": [None, None, "23:00"]})).bed[:2]
+    assert "00:10" < late < "00:50" and "23:10" < early < "23:50"
+    usual, odd = table.score_samples(pd.DataFrame({"slept": [8.0, 8.0], "bed": ["23:00", "19:00"]}))
+    assert usual > -2 and odd < -3
+
+
+@pytest.mark.parametrize(("first", "last"), [(1940, 2005), (1925, 2010), (1975, 2020), (2020, 2065)])
+def test_years_of_two_digits_stay_in_order(first, last):
+    days = pd.date_range(f"{first}-01-01", f"{last}-12-31", 300, normalize=True)
+    column = iwae.load_dataset(pd.DataFrame({"day": days.strftime("%d-%b-%y"), "size": days.day / 7})).schema.table[0]
+    assert [column.low, column.high] == [days[0].timestamp(), days[-1].timestamp()]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_short_lengths_with_a_long_tail_are_not_cut(seed):
+    lengths = np.random.default_rng(seed).exponential(3 * 3600, 200).clip(max=86000)
+    assert find_cut(lengths, "%H:%M") is None

@@ -34,6 +34,7 @@ COLUMNS = {
     "count": (lambda rng: str(rng.integers(20, 900)), r"\d+", ["N/A", ".", ":"], ["about 10", "5-6", "12 p", "inf"]),
     "price": (lambda rng: f"£{rng.uniform(1000, 9000):,.2f}", r"£\d,\d{3}\.\d\d", ["NaN"], ["free"]),
     "share": (lambda rng: f"{rng.uniform(0, 99):.1f} %", r"\d+\.\d %", [], ["0.07"]),
+    "fans": (lambda rng: f"{rng.uniform(1, 99):.1f}k", r"\d+\.\dk", [], ["950", "2.1M"]),
     "mass": (lambda rng: f"{rng.integers(20, 99)} kg", r"\d\d kg", [], ["3 lb"]),
     "day": (lambda rng: when(rng, "%d.%m.%Y"), r"\d\d\.\d\d\.202\d", ["NA"], ["31.12.9999", "31.02.2022", "soon"]),
     "seen": (lambda rng: when(rng, "%Y-%m-%dT%H:%M:%S.000+02:00"), r"202\d-.{5}T.{8}\.000\+02:00", [], ["never"]),

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import iwae
 from iwae.sheets.grid import Fill
+from iwae.sheets.numbers import parse_numbers
 from iwae.sheets.text import TextGrid
 from tests.sheets.conftest import TABLES, rows_of
 
@@ -192,3 +194,8 @@ def test_a_row_of_units_that_holds_only_dashes_is_no_example(impute):
     header, *rows = (TABLES / "parcels.csv").read_text().splitlines()
     Path("units.csv").write_text("\n".join([header, "-,,-", *rows]))
     assert min(row for row, *_ in impute("units.csv")) > 2
+
+
+def test_a_plain_number_beside_thousands_is_not_read_as_thousands():
+    values = parse_numbers(pa.array(["1.2k", "35k", "7k", "950", "0"]), ".").values
+    np.testing.assert_equal(values, [1.2, 35, 7, np.nan, 0])

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from iwae.base.errors import IwaeError
 from iwae.sheets.columns import RARE, Column
+from iwae.sheets.cycles import unwrapped
 from iwae.sheets.grid import TEXT, Grid, RawCells, as_numpy, spread_out
 from iwae.sheets.names import column_name
 from iwae.sheets.numbers import SWITCHES, Numbers, parse_numbers, settled_mark, spell_numbers
@@ -151,7 +152,8 @@ class Cells:
         if column.levels:
             values = self._level_numbers(column)
         elif column.kind == "time":
-            values = found.seconds if (found := self.times(column.pattern)) else np.full(len(self), np.nan)
+            found = self.times(column.pattern)
+            values = unwrapped(*found, column.cut) if found else np.full(len(self), np.nan)
         else:
             values = self.numbers.values
         return values if self.raw.stale is None else np.where(self.raw.stale, np.nan, values)

@@ -13,6 +13,7 @@ from iwae.base.errors import IwaeError
 from iwae.sheets import identifiers
 from iwae.sheets.cells import SPREADSHEET_ERROR, TICKS, Cells
 from iwae.sheets.columns import CLASSES, FEWEST_HOLDERS, KINDS, LEFT_OUT, RARE, Column
+from iwae.sheets.cycles import find_cut
 from iwae.sheets.durations import WITH_COLONS
 from iwae.sheets.numbers import pattern_of
 from iwae.sheets.times import looks_like_times, zone_of
@@ -50,7 +51,8 @@ def infer_column(cells: Cells, given: str | list[str] | None, people: np.ndarray
             raise IwaeError(f"{cells.quote(int(cells.present.argmax()))}, which is not a time. Give it another type.")
         if found:
             zone = Counter(map(zone_of, cells.sample)).most_common(1)[0][0]
-            return _with_privacy(cells, replace(column, kind="time", pattern=found.form, zone=zone), people)
+            column = replace(column, kind="time", pattern=found.form, zone=zone, cut=find_cut(*found))
+            return _with_privacy(cells, column, people)
     if given is None and (kind := identifiers.identifier_kind(cells)):
         return replace(column, kind=kind)
     if given is None and (is_categorical or identifiers.is_label(cells) or not holds_numbers(cells)):

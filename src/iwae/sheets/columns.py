@@ -35,6 +35,7 @@ class Column:
     rare: int = 0  # how many different words the last level, RARE, stands for
     bin_width: float = 0.0  # if set, the model sees values rounded to this, because exact ones would identify people
     zone: str = ""  # what follows a time, such as "+01:00"
+    cut: float | None = None  # later times of day belong to the day before, and two-digit years to the century before
 
     # The rest does not change what a model sees, so columns that differ only in it are equal.
     exact_step: float = field(

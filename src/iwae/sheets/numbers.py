@@ -18,6 +18,7 @@ SPACERS = SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"  # between thousands
 CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|kr|zł"
 UNIT = rf"{CURRENCY}|[%‰℃]|[A-Za-zµ°][A-Za-z/²³]{{0,7}}"
 FLAG = re.compile(r" [bcdefnprsuz]{1,3}")  # a statistical office's remark on a number, as in 12.3 p
+FACTORS = ("%", "‰", "k", "K", "M", "B", "bn")
 SWITCHES = {"true": 1.0, "false": 0.0}
 
 
@@ -50,7 +51,7 @@ def parse_numbers(text: pa.Array, mark: str) -> Numbers:
     codes = as_numpy(distinct.indices)
     found, unit = _parse_adorned(distinct.dictionary, np.bincount(codes), int(plain.sum()), mark)
     values[others] = found[codes]
-    if unit == "%":  # 0.07 beside 5% may mean 7% or 0.07%
+    if unit in FACTORS:  # 0.07 beside 5% may mean 7% or 0.07%, and 950 beside 1.2k is not 950k
         values[plain & (values != 0)] = np.nan
     return Numbers(values, unit)
 
