@@ -41,6 +41,29 @@ def test_quarters(form):
     check([form.format(*own) for own in quarters], [dt.date(year, 3 * quarter - 2, 1) for year, quarter in quarters])
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["13.09.2021 18:32:05", "14.09.2021 07:15", "15.09.2021"],
+        ["9/13/2021 6:32:05 PM", "9/14/2021 7:15 AM", "9/15/2021"],
+        ["13 Sep 2021, 18:32:05", "14 Sept 2021, 07:15:00", "15 Sept 2021"],
+    ],
+)
+def test_seconds_and_midnight_may_be_left_out(texts):
+    times = pd.to_datetime(["2021-09-13 18:32:05", "2021-09-14 07:15:00", "2021-09-15 00:00:00"])
+    assert parse_times(texts, None).seconds.tolist() == [time.timestamp() for time in times]
+
+
+def test_a_twelve_hour_clock_keeps_its_letter_case():
+    found = parse_times(texts := ["1:34pm", "9:05am", "11:00pm"], None)
+    assert spell_times(found.seconds, found.form, texts) == texts
+
+
+def test_seasons_are_no_months():
+    assert not looks_like_times(["1999-00", "2009-10", "2010-11", "2011-12"])
+    assert looks_like_times(["2010-10", "2010-11", "2011-12"])
+
+
 def test_a_day_that_could_be_the_year_is_refused():
     with pytest.raises(iwae.IwaeError, match="the day and the year may be either way round"):
         parse_times(["22-04-15", "23-11-30", "21-01-17"], None)

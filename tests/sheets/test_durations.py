@@ -48,6 +48,12 @@ def test_times_keep_their_resolution(form, step):
     assert iwae.load_dataset(frame).schema.table[0].step == step
 
 
+def test_hours_are_the_same_after_a_spreadsheet_has_saved_them():
+    seconds = parse_times(["7:05", "37:30", "41:00"], None).seconds.tolist()
+    for saved in (["7:05", "37:30:00", "41:00:00"], ["0 days 07:05:00", "1 days 13:30:00", "1 days 17:00:00"]):
+        assert parse_times(saved, None).seconds.tolist() == parse_times(saved, "h:mm").seconds.tolist() == seconds
+
+
 def test_one_mistyped_time_of_day_makes_no_duration():
     found = parse_times(["09:30", "17:45", "12:00", "93:00"], None)
     assert found.form == "%H:%M" and np.isnan(found.seconds).tolist() == [False, False, False, True]

@@ -196,6 +196,14 @@ def test_a_row_of_units_that_holds_only_dashes_is_no_example(impute):
     assert min(row for row, *_ in impute("units.csv")) > 2
 
 
-def test_a_plain_number_beside_thousands_is_not_read_as_thousands():
-    values = parse_numbers(pa.array(["1.2k", "35k", "7k", "950", "0"]), ".").values
-    np.testing.assert_equal(values, [1.2, 35, 7, np.nan, 0])
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.2k", "35k", "7k", "950", "0"], [1.2, 35, 7, np.nan, 0]),
+        (["£2.50", "£4", "45 p"], [2.5, 4, np.nan]),
+        (["28 m", "12 m", "3 bn"], [28, 12, np.nan]),
+        (["28", "12 p", "3 be"], [28, 12, 3]),
+    ],
+)
+def test_a_number_of_another_size_is_not_read_in_the_columns_unit(cells, values):
+    np.testing.assert_equal(parse_numbers(pa.array(cells), ".").values, values)

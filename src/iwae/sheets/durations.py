@@ -22,7 +22,10 @@ def duration_form(texts: Sequence[str]) -> str | None:
     off_the_clock = [parts for parts in found if parts["sign"] or parts["fraction"] or int(parts["first"]) >= 24]
     if len(off_the_clock) < FEWEST_OFF_THE_CLOCK or len(found) <= len(texts) / 2:
         return None
-    return THREE_PARTS if any(parts["third"] or parts["fraction"] for parts in found) else TWO_PARTS
+    thirds = {parts["third"] for parts in found}
+    is_from_excel = thirds == {None, "00"} and all(parts["third"] for parts in off_the_clock)  # 7:05, but 37:30:00
+    has_two = (thirds == {None} or is_from_excel) and not any(parts["fraction"] for parts in found)
+    return TWO_PARTS if has_two else THREE_PARTS
 
 
 def parse_durations(texts: Sequence[str], form: str) -> np.ndarray:
@@ -31,7 +34,7 @@ def parse_durations(texts: Sequence[str], form: str) -> np.ndarray:
         return pd.to_timedelta(list(texts), errors="coerce").total_seconds().to_numpy()
 
     def seconds(parts: re.Match[str] | None) -> float:
-        if parts is None or (form == TWO_PARTS and (parts["third"] or parts["fraction"])):
+        if parts is None or (form == TWO_PARTS and parts["fraction"]):
             return np.nan
         size = 60.0 * int(parts["first"]) + int(parts["second"])
         if parts["third"] or form == TWO_PARTS:

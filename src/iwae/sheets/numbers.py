@@ -17,7 +17,7 @@ SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 SPACERS = SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"  # between thousands
 CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|kr|zł"
 UNIT = rf"{CURRENCY}|[%‰℃]|[A-Za-zµ°][A-Za-z/²³]{{0,7}}"
-FLAG = re.compile(r" [bcdefnprsuz]{1,3}")  # a statistical office's remark on a number, as in 12.3 p
+FLAG = re.compile(r" (?!bn$)[bcdefnprsuz]{1,3}")  # a statistical office's remark on a number, as in 12.3 p
 FACTORS = ("%", "‰", "k", "K", "M", "B", "bn")
 SWITCHES = {"true": 1.0, "false": 0.0}
 
@@ -69,6 +69,8 @@ def _parse_adorned(cells: pa.Array, counts: np.ndarray, plain_cells: int, mark: 
     affixes = [style.split("0") for style in styles.dictionary.to_pylist()]
     has_flags = plain_cells > 0 or len(affixes) > 1  # otherwise "5 s" is a number of seconds
     units = [_unit(before, "" if has_flags and FLAG.fullmatch(after) else after) for before, after in affixes]
+    if any(units):  # then letters are units too: beside £2, 45 p is no flagged 45
+        units = [_unit(before, after) for before, after in affixes]
     held = Counter({"": plain_cells})
     for unit, count in zip(units, np.bincount(styles.indices, counts[is_number]), strict=True):
         held[unit] += count

@@ -40,6 +40,9 @@ class Times(NamedTuple):
 
 def looks_like_times(sample: Sequence[str]) -> bool:
     """A quick look, before any format is tried."""
+    seasons = (re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", cell) for cell in sample)
+    if all(years and (int(years[1]) + 1) % 100 == int(years[2]) for years in seasons):  # 2010-11 and 2011-12
+        return False
     return sum(bool(LOOKS_LIKE_TIME.fullmatch(cell)) for cell in sample) > len(sample) / 2 or bool(_compact(sample))
 
 
@@ -49,7 +52,7 @@ def parse_times(texts: Sequence[str], known: str | None) -> Times | None:
     some = [texts[row] for row in spread_out(np.arange(len(texts)), 50)]
     forms = _formats(some, known)
     if known in durations.WITH_COLONS:  # short ones would pass for times of day
-        forms = [known]
+        forms = [own for own in forms if own in durations.FORMS]
     elif known is None and any(map(durations.PARTS.fullmatch, some)) and (form := durations.duration_form(texts)):
         forms = [form]
     likely = [form for form in forms if np.isfinite(_parse(some, form)).sum() > len(some) / 2]
@@ -82,15 +85,18 @@ def spell_times(seconds: np.ndarray, form: str, like: Sequence[str] = (), zone: 
         known = _parse(like, form)
         bare, fractions, zones = zip(*map(_split, like), strict=True)
         local = np.floor(known + [_offset(own) for own in zones])
+        upper = np.char.upper(bare[:200])
         for padded in ("%d", "%m", "%H", "%I"):
             forms = form, form.replace(padded, f"%-{padded[1]}")
-            form = max(forms, key=lambda own: np.sum(np.array(_format(local[:200], own)) == bare[:200]))
+            form = max(forms, key=lambda own: np.sum(np.char.upper(_format(local[:200], own)) == upper))
         tails = np.array([re.sub(r"\d", "0", part) + own for part, own in zip(fractions, zones, strict=True)], object)
         tails, known = tails[np.argsort(known)], np.sort(known)
     nearest = np.searchsorted((known[1:] + known[:-1]) / 2, seconds)
     texts = _format(seconds + np.array(list(map(_offset, tails)))[nearest], form)
     if like and all(map(str.isupper, like)):
         texts = list(map(str.upper, texts))
+    elif "%p" in form and like and _split(like[0])[0].endswith("m"):
+        texts = [text[:-2] + text[-2:].lower() for text in texts]
     return list(map(str.__add__, texts, tails[nearest]))
 
 
@@ -150,12 +156,19 @@ def _parse(texts: Sequence[str], form: str) -> np.ndarray:
         rest += [float(f"0.{part[1:]}") - _offset(zone) for part, zone in zip(fractions, zones, strict=True)]
     if re.search(r"%-?dth", form):
         bare = [DAY_ENDING.sub(r"\1th", text) for text in bare]
+    if "%b" in form:
+        bare = [text.replace("Sept", "Sep") for text in bare]
     is_iso = re.fullmatch(r"%Y-%m-%d([ T]%H:%M(:%S)?)?", form)  # whose cells may mix dates and times
     try:
         times = pd.to_datetime(bare, format="ISO8601" if is_iso else form, errors="coerce", utc=True)
     except (ValueError, re.error):  # not a format
         return np.full(len(texts), np.nan)
-    return (times.tz_localize(None).to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s") + rest
+    since_1970 = times.tz_localize(None).to_numpy("datetime64[s]") - np.datetime64(0, "s")
+    seconds = since_1970 / np.timedelta64(1, "s") + rest
+    shorter = re.sub(r":%S|(?<=.)[ T,]*%[HI]:%M(?!:%S)( ?%p)?", "", form)  # a spreadsheet drops :00, and midnight
+    if "%d" in form and shorter != form and len(unread := np.flatnonzero(np.isnan(seconds))):
+        seconds[unread] = _parse([texts[row] for row in unread], shorter)
+    return seconds
 
 
 def _format(seconds: np.ndarray, form: str) -> list[str]:
