@@ -81,6 +81,18 @@ def test_bedtimes_are_filled_around_midnight_in_any_file(tmp_path):
     assert usual > -2 and odd < -3
 
 
+def test_a_trip_across_midnight_is_as_long_as_any_other():
+    rng = np.random.default_rng(0)
+    start, length = rng.integers(0, 1440, 300), rng.integers(20, 90, 300)
+    start[:10] = rng.integers(1425, 1440, 10)
+    leaves, arrives = ([f"{m // 60 % 24:02}:{m % 60:02}" for m in own] for own in (start, start + length))
+    frame = pd.DataFrame({"leaves": leaves, "arrives": [None] * 10 + arrives[10:], "minutes": length})
+    table = iwae.TableModel(random_state=0).fit(frame)
+    for rows in (table.transform(frame)[:10], table.sample(200)):
+        taken = (pd.to_timedelta(rows.arrives + ":00") - pd.to_timedelta(rows.leaves + ":00")).dt.seconds / 60
+        assert (taken - rows.minutes).abs().mean() < 4
+
+
 @pytest.mark.parametrize(("first", "last"), [(1940, 2005), (1925, 2010), (1975, 2020), (2020, 2065)])
 def test_years_of_two_digits_stay_in_order(first, last):
     days = pd.date_range(f"{first}-01-01", f"{last}-12-31", 300, normalize=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from iwae.sheets.columns import CLASSES, Column
+from iwae.sheets.cycles import wait_between
 
 
 def for_model(values: Sequence[np.ndarray], columns: Sequence[Column]) -> list[np.ndarray]:
@@ -13,9 +14,10 @@ def for_model(values: Sequence[np.ndarray], columns: Sequence[Column]) -> list[n
     for own, column in zip(values, columns, strict=True):
         if column.bin_width:
             own = (own / column.bin_width).round() * column.bin_width
-        seen.append(
-            own - values[column.after] if column.after is not None else own - column.origin if column.origin else own
-        )
+        if (start := column.after) is not None:
+            seen.append(wait_between(values[start], own, (columns[start].pattern, column.pattern)))
+        else:
+            seen.append(own - column.origin if column.origin else own)
     return seen
 
 

@@ -13,7 +13,7 @@ from iwae.base.errors import IwaeError
 from iwae.sheets import identifiers
 from iwae.sheets.cells import SPREADSHEET_ERROR, TICKS, Cells
 from iwae.sheets.columns import CLASSES, FEWEST_HOLDERS, KINDS, LEFT_OUT, RARE, Column
-from iwae.sheets.cycles import find_cut
+from iwae.sheets.cycles import find_cut, wait_between
 from iwae.sheets.durations import WITH_COLONS
 from iwae.sheets.numbers import pattern_of
 from iwae.sheets.times import looks_like_times, zone_of
@@ -91,7 +91,7 @@ def with_waits(columns: list[Column], values: Sequence[np.ndarray]) -> list[Colu
     """A time that always follows soon after another is measured from it, so that no trip ends before it starts."""
     times = [index for index, column in enumerate(columns) if column.kind == "time" and not column.bin_width]
     for start, end in itertools.permutations(times, 2):
-        waits = values[end] - values[start]
+        waits = wait_between(values[start], values[end], (columns[start].pattern, columns[end].pattern))
         waits, span = waits[~np.isnan(waits)], columns[end].high - columns[end].low
         is_used = any(column.after in (start, end) for column in columns)
         is_free = not is_used and columns[start].after is None and columns[end].after is None

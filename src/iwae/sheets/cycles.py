@@ -4,6 +4,8 @@ Bedtimes from 22:00 to 01:00 would lie at both ends of a day, with their mean at
 column has no values, and those past the cut are moved one cycle back.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 DAY = 86400
@@ -24,6 +26,12 @@ def find_cut(seconds: np.ndarray, form: str) -> float | None:
 
 def unwrapped(seconds: np.ndarray, form: str, cut: float | None) -> np.ndarray:
     return seconds if cut is None else np.where(seconds > cut, seconds - _length(form), seconds)
+
+
+def wait_between(start: np.ndarray, end: np.ndarray, forms: Sequence[str]) -> np.ndarray:
+    """Returns the seconds from start to end, which are written in `forms`. From 23:50 to 00:20 is half an hour."""
+    wait, (cycle, other) = end - start, map(_length, forms)
+    return wait - cycle * np.floor(wait / cycle + 0.25) if cycle and cycle == other else wait
 
 
 def _length(form: str) -> int:
