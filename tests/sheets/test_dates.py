@@ -93,7 +93,7 @@ def test_a_trip_across_midnight_is_as_long_as_any_other():
         assert (taken - rows.minutes).abs().mean() < 4
 
 
-@pytest.mark.parametrize(("first", "last"), [(1940, 2005), (1925, 2010), (1975, 2020), (2020, 2065)])
+@pytest.mark.parametrize(("first", "last"), [(1940, 2005), (1925, 2010), (1968, 2003), (1975, 2020), (2020, 2065)])
 def test_years_of_two_digits_stay_in_order(first, last):
     days = pd.date_range(f"{first}-01-01", f"{last}-12-31", 300, normalize=True)
     column = iwae.load_dataset(pd.DataFrame({"day": days.strftime("%d-%b-%y"), "size": days.day / 7})).schema.table[0]

@@ -10,7 +10,8 @@ import numpy as np
 
 DAY = 86400
 CENTURY = 36525 * DAY  # from any day since March 1900
-LEAST_GAP, LEAST_SHARE, FEWEST_MOVED = 1 / 12, 0.05, 5  # a few long durations may look like late times of day
+LEAST_GAP = 1 / 12  # of the cycle
+LEAST_SHARE, FEWEST_MOVED = 0.05, 5  # a few long durations may look like late times of day
 
 
 def find_cut(seconds: np.ndarray, form: str) -> float | None:
@@ -20,7 +21,7 @@ def find_cut(seconds: np.ndarray, form: str) -> float | None:
         return None
     last = int(np.diff(values).argmax())
     gap, across_the_end = values[last + 1] - values[last], cycle - (values[-1] - values[0])
-    has_enough = len(values) - 1 - last >= max(LEAST_SHARE * len(values), FEWEST_MOVED)
+    has_enough = cycle == CENTURY or len(values) - 1 - last >= max(LEAST_SHARE * len(values), FEWEST_MOVED)
     return float(values[last] + gap / 2) if has_enough and gap > max(2 * across_the_end, LEAST_GAP * cycle) else None
 
 
