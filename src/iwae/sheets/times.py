@@ -167,7 +167,7 @@ def _parse(texts: Sequence[str], form: str) -> np.ndarray:
     seconds = since_1970 / np.timedelta64(1, "s") + rest
     shorter = re.sub(r":%S|(?<=.)[ T,]*%[HI]:%M(?!:%S)( ?%p)?", "", form)  # a spreadsheet drops :00, and midnight
     if "%d" in form and shorter != form and len(unread := np.flatnonzero(np.isnan(seconds))):
-        seconds[unread] = _parse([texts[row] for row in unread], shorter)
+        seconds[unread] = _parse([texts[row] for row in unread.tolist()], shorter)
     return seconds
 
 
