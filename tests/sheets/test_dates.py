@@ -59,6 +59,13 @@ def test_a_twelve_hour_clock_keeps_its_letter_case():
     assert spell_times(found.seconds, found.form, texts) == texts
 
 
+@pytest.mark.parametrize(("zone", "given"), [("UTC", None), ("+0000", "%a %b %d %H:%M:%S %z %Y")])
+def test_a_zone_before_the_year_is_written_too(zone, given):
+    texts = [f"Fri Mar 01 13:55:36 {zone} 2024", f"Mon Mar 18 02:05:00 {zone} 2024"]
+    found = parse_times(texts, given)
+    assert spell_times(found.seconds, found.form, texts) == texts
+
+
 def test_seasons_are_no_months():
     assert not looks_like_times(["1999-00", "2009-10", "2010-11", "2011-12"])
     assert looks_like_times(["2010-10", "2010-11", "2011-12"])

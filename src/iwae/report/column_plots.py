@@ -28,7 +28,7 @@ def marginals(columns: Sequence[Column], real: Tensor, drawn: Tensor) -> Figure:
         styles = {"color": GREY, "alpha": 0.55}, {"color": ORANGE, "histtype": "step", "lw": 1.5}
         for values, style in zip(both, styles, strict=True):
             axes.hist(values, bins, weights=np.full(len(values), 1 / max(len(values), 1)), **style)
-        later = ", later by" if column.pattern in durations.WITH_COLONS else ", minutes later"
+        later = ", later by" if column.pattern in durations.WITH_COLONS else f", {_wait_unit(column)[0]} later"
         axes.set_title(shortened(column.name) + later * (column.after is not None), fontsize=9)
         axes.tick_params(labelsize=7.5)
         axes.set_yticks([])
@@ -144,12 +144,18 @@ def _as_numbers(axes: Any, column: Column, both: list[np.ndarray]) -> tuple[list
     if column.pattern in durations.WITH_COLONS:
         axes.xaxis.set_major_formatter(lambda at, _: spell(np.array([at]).round(column.decimals), column)[0])
     elif column.after is not None:
-        unit = 60
+        unit = _wait_unit(column)[1]
     elif column.kind == "time" and column.pattern != durations.WITH_DAYS:
         unit = 86400  # Matplotlib counts dates in days from 1970
         axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=5))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(dates, show_offset=False))
     return [(values + column.origin) / unit for values in both], (bins + column.origin) / unit
+
+
+def _wait_unit(column: Column) -> tuple[str, int]:
+    """The name and the seconds of the largest unit that the longest wait holds five times."""
+    units = ("days", 86400), ("hours", 3600), ("minutes", 60)
+    return next((unit for unit in units if column.high >= 5 * unit[1]), ("seconds", 1))
 
 
 def _name(model: Model, column: int) -> str:

@@ -207,7 +207,7 @@ def spell(values: np.ndarray, column: Column, levels: Sequence[str] = ()) -> lis
         words = ["" if level == RARE else level for level in levels or column.levels]
         texts[known] = np.array([*words, "new"], object)[values[known].astype(int)]
     elif column.kind == "time":
-        texts[known] = spell_times(values[known], column.pattern, zone=column.zone)
+        texts[known] = spell_times(values[known], column.pattern, zone=column.zone, decimals=column.decimals)
     else:
         like = column.pattern.format(f"{0:.{column.decimals}f}")
         texts[known] = spell_numbers(values[known], column.decimals, [like], ".")

@@ -14,9 +14,8 @@ from iwae.sheets import identifiers
 from iwae.sheets.cells import SPREADSHEET_ERROR, TICKS, Cells
 from iwae.sheets.columns import CLASSES, FEWEST_HOLDERS, KINDS, LEFT_OUT, RARE, Column
 from iwae.sheets.cycles import find_cut, wait_between
-from iwae.sheets.durations import WITH_COLONS
 from iwae.sheets.numbers import pattern_of
-from iwae.sheets.times import looks_like_times, zone_of
+from iwae.sheets.times import MOST_DECIMALS, looks_like_times, zone_of
 
 FEW_VALUES, MOST_LEVELS, MANY_WORDS, MOST_RECURRING = 12, 1000, 20, 126
 HARMLESS = re.compile(r"-?\d\d?(\.\d)?|true|false", re.IGNORECASE)  # levels that give nothing away, however rare
@@ -96,9 +95,21 @@ def with_waits(columns: list[Column], values: Sequence[np.ndarray]) -> list[Colu
         is_used = any(column.after in (start, end) for column in columns)
         is_free = not is_used and columns[start].after is None and columns[end].after is None
         if is_free and len(waits) and (waits >= 0).mean() > 0.99 and np.median(waits) < 0.1 * span:
-            low, high = max(float(waits.min()), 0.0), float(waits.max())
-            columns[end] = replace(columns[end], after=start, origin=0.0, low=low, high=high)
+            columns[end] = _as_wait(columns[end], start, waits)
     return columns
+
+
+def _as_wait(column: Column, start: int, waits: np.ndarray) -> Column:
+    """Short waits fit float32 with the fractions of a second that the times themselves would lose."""
+    finest = _finest_step(max(float(np.quantile(waits, 0.75)), column.resolution))
+    step = float(np.clip(finest, column.resolution, column.step))
+    column = replace(column, step=step, exact_step=column.exact_step * (column.exact_step < step), recurring=())
+    return replace(column, after=start, origin=0.0, low=max(float(waits.min()), 0.0), high=float(waits.max()))
+
+
+def _finest_step(spread: float) -> float:
+    """The least power of ten that float32 resolves well among values of this spread."""
+    return 10.0 ** np.floor(np.log10(spread) - 5)
 
 
 def measured(column: Column, values: np.ndarray) -> Column:
@@ -109,12 +120,10 @@ def measured(column: Column, values: np.ndarray) -> Column:
     low, high, some = float(distinct[0]), float(distinct[-1]), distinct[:: len(distinct) // 5000 + 1]
     is_far = column.kind == "time" or low > 1000 * (high - low)  # float32 would lose the variation
     log_unit = 0.0 if is_far or column.kind == "ordinal" else _log_unit(values)
-    finest = 10.0 ** np.floor(
-        np.log10(min(np.subtract(*np.quantile(some, [0.75, 0.25])), 100 * log_unit or np.inf)) - 5
-    )
+    finest = _finest_step(min(np.subtract(*np.quantile(some, [0.75, 0.25])), 100 * log_unit or np.inf))
     steps = [10.0**-decimals for decimals in range(13)]
     if column.kind == "time":
-        steps = [86400, 3600, 60, *steps[: 4 if column.pattern in WITH_COLONS else 1]]
+        steps = [86400, 3600, 60, *steps[: MOST_DECIMALS + 1]]
 
     def fits(step: float, error: float) -> bool:
         return bool((np.abs(np.round(some / step) * step - some) <= (error * np.abs(some)).clip(max=step / 100)).all())
@@ -122,7 +131,8 @@ def measured(column: Column, values: np.ndarray) -> Column:
     error = 2.0**-50 if column.kind == "time" else 2.0**-23  # a number may have been stored as float32
     fitting = (step for step in steps if step > finest and fits(step, error))
     step = next(fitting, {"count": 1.0, "time": np.clip(finest, steps[-1], 1)}.get(column.kind, finest))
-    exact = next((own for own in steps if own > 1e-13 * max(-low, high) and fits(own, 2.0**-50)), step)
+    exactly_fitting = (own for own in steps if own > 1e-13 * max(-low, high) and fits(own, 2.0**-50))
+    exact = next(exactly_fitting, steps[-1] if column.kind == "time" else step)
     if exact < step:
         commonest = np.argsort(-counts, kind="stable")[:MOST_RECURRING]
         recurring = np.sort(distinct[commonest[counts[commonest] >= FEWEST_HOLDERS]])

@@ -48,7 +48,7 @@ def parse_durations(texts: Sequence[str], form: str) -> np.ndarray:
 def spell_durations(seconds: np.ndarray, form: str, like: Sequence[str] = ()) -> list[str]:
     """Writes durations as the cells in `like` are written."""
     if form == WITH_DAYS:
-        return list(map(str, pd.to_timedelta(seconds, unit="s")))
+        return list(map(str, pd.to_timedelta((seconds * 1e6).round(), unit="us")))
     known = _matches(like)
     digits = 1 if any(len(parts["first"]) == 1 for parts in known) else 2
     always_hours = all(parts["third"] for parts in known)

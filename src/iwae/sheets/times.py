@@ -19,8 +19,8 @@ LOOKS_LIKE_TIME = re.compile(
     r"|-?\d+ days .*|-\d+:\d\d.*|\d{4}\W?Q\d|Q\d\W\d{4}|\d{4}年.*"
 )
 CLOCK = re.compile(
-    r"(?P<date>.*?)(?P<gap>[ T,]*)(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d)?(?P<half> ?[AaPp][Mm])?)"
-    r"(?P<fraction>[.,]\d+)?(?P<zone> ?(?:Z|[A-Z]{3,4})?(?:[+-]\d\d?(?::?\d\d)?)?)"
+    r"(?P<date>.*?)(?P<gap>[ T,]*)(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d)?)(?P<fraction>[.,]\d+)?"
+    r"(?P<half> ?[AaPp][Mm])?(?P<zone> ?(?:Z|[A-Z]{3,4})?(?:[+-]\d\d?(?::?\d\d)?)?)"
 )
 UNGUESSED = (  # by pandas
     *("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%Y年%m月%d日"),
@@ -31,6 +31,7 @@ ENDINGS = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
 COMPACT = {6: "%Y%m", 8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
 FEWEST_COMPACT = 8  # different values, below which numbers look like dates by chance
 REAL_DATES = (-6.2e10, 2.2e11)  # the years 1 and 9999 stand for "always" and "never"
+MOST_DECIMALS = 6  # of a second: float64 holds no more beside the seconds since 1970
 
 
 class Times(NamedTuple):
@@ -76,11 +77,16 @@ def parse_times(texts: Sequence[str], known: str | None) -> Times | None:
     return Times(np.where((REAL_DATES[0] < seconds) & (seconds < REAL_DATES[1]), seconds, np.nan), best)
 
 
-def spell_times(seconds: np.ndarray, form: str, like: Sequence[str] = (), zone: str = "") -> list[str]:
-    """Writes times as the cells in `like` are written. Each takes the zone of the nearest of those, or else `zone`."""
+def spell_times(
+    seconds: np.ndarray, form: str, like: Sequence[str] = (), zone: str = "", decimals: int = 0
+) -> list[str]:
+    """Writes times as the cells in `like` are written, each in the zone of the nearest of those.
+
+    Without such cells, they have this `zone` and these `decimals` of a second.
+    """
     if form in durations.FORMS:
         return durations.spell_durations(seconds, form, like)
-    tails, known = np.array([zone], object), np.zeros(1)
+    tails, known, mark = np.array([zone], object), np.zeros(1), "."
     if like:
         known = _parse(like, form)
         bare, fractions, zones = zip(*map(_split, like), strict=True)
@@ -89,14 +95,24 @@ def spell_times(seconds: np.ndarray, form: str, like: Sequence[str] = (), zone: 
         for padded in ("%d", "%m", "%H", "%I"):
             forms = form, form.replace(padded, f"%-{padded[1]}")
             form = max(forms, key=lambda own: np.sum(np.char.upper(_format(local[:200], own)) == upper))
-        tails = np.array([re.sub(r"\d", "0", part) + own for part, own in zip(fractions, zones, strict=True)], object)
-        tails, known = tails[np.argsort(known)], np.sort(known)
+        longest = max(fractions, key=len)
+        mark, decimals = longest[:1], len(longest[1:])
+        tails, known = np.array(zones, object)[np.argsort(known)], np.sort(known)
     nearest = np.searchsorted((known[1:] + known[:-1]) / 2, seconds)
-    texts = _format(seconds + np.array(list(map(_offset, tails)))[nearest], form)
+    digits = min(decimals, MOST_DECIMALS)
+    whole, parts = np.divmod((seconds * 10**digits).round().astype(np.int64), 10**digits)
+    texts = _format(whole + np.array(list(map(_offset, tails)), float)[nearest], form)
     if like and all(map(str.isupper, like)):
         texts = list(map(str.upper, texts))
     elif "%p" in form and like and _split(like[0])[0].endswith("m"):
         texts = [text[:-2] + text[-2:].lower() for text in texts]
+    if decimals:
+        fraction = f"{mark}{{:0{digits}}}" + "0" * (decimals - digits)
+        ends = [len(text.rstrip(" APMapm")) for text in texts]
+        texts = [
+            text[:end] + fraction.format(part) + text[end:]
+            for text, end, part in zip(texts, ends, parts.tolist(), strict=True)
+        ]
     return list(map(str.__add__, texts, tails[nearest]))
 
 
@@ -106,8 +122,9 @@ def zone_of(cell: str) -> str:
 
 def _split(cell: str) -> tuple[str, str, str]:
     """The date and the clock time, any fraction of a second, and any zone."""
-    parts = CLOCK.fullmatch(cell)
-    return (cell[: parts.end("clock")], parts["fraction"] or "", parts["zone"]) if parts else (cell, "", "")
+    if not (parts := CLOCK.fullmatch(cell)):
+        return cell, "", ""
+    return cell[: parts.end("clock")] + (parts["half"] or ""), parts["fraction"] or "", parts["zone"]
 
 
 def _offset(zone: str) -> int:
@@ -175,6 +192,7 @@ def _format(seconds: np.ndarray, form: str) -> list[str]:
     """A form without days gives the nearest month or quarter."""
     half_days = 45 if "%q" in form else 0 if re.search(r"%-?[dMj]", form) else 15
     times = pd.DatetimeIndex((seconds + 86400 * half_days).round().astype("datetime64[s]"))
+    form = form.replace("%Z", "UTC").replace("%z", "+0000")  # a zone before the year is part of the format
     texts = (times.to_period("Q") if "%q" in form else times).strftime(form).tolist()
     if re.search(r"%-?dth", form):
         return [DAY_ENDING.sub(lambda day: day[1] + ENDINGS.get(int(day[1]), "th"), text) for text in texts]

@@ -43,6 +43,8 @@ class ColumnError(NamedTuple):
             return f"{error:.0%} wrong"
         if self.column.pattern in WITH_COLONS:
             return spell_durations(np.array([error]).round(self.column.decimals), self.column.pattern)[0]
+        if self.column.kind == "time" and self.column.decimals and error < 60:
+            return f"{error:.3g} s"
         if self.column.kind == "time":
             seconds = datetime.timedelta(seconds=round(error))
             return f"{seconds.days:,} days" if seconds.days > 2 else str(seconds)
