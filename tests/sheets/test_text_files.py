@@ -196,6 +196,17 @@ def test_a_row_of_units_that_holds_only_dashes_is_no_example(impute):
     assert min(row for row, *_ in impute("units.csv")) > 2
 
 
+UNLIKE_UNITS = [("mW", "MW"), ("m", "M"), ("m", "ms"), ("GB", "Gb"), ("MBps", "Mbps"), ("MB/s", "Mb/s"), ("mg", "Mg")]
+
+
+@pytest.mark.parametrize(
+    "units", [("days", "day", "Days"), ("kg", "Kg", "KGS"), ("lb", "lbs", "LB"), ("k", "K", "k"), ("usd", "USD", "Usd")]
+)
+def test_a_unit_is_the_same_in_the_plural_and_in_capitals(units):
+    cells = [f"{number} {unit}" for number, unit in zip((12, 1, 30), units, strict=True)]
+    assert parse_numbers(pa.array(cells), ".").values.tolist() == [12, 1, 30]
+
+
 @pytest.mark.parametrize(
     ("cells", "values"),
     [
@@ -203,6 +214,7 @@ def test_a_row_of_units_that_holds_only_dashes_is_no_example(impute):
         (["£2.50", "£4", "45 p"], [2.5, 4, np.nan]),
         (["28 m", "12 m", "3 bn"], [28, 12, np.nan]),
         (["28", "12 p", "3 be"], [28, 12, 3]),
+        *(([f"5 {own}", f"7 {own}", f"3 {other}"], [5, 7, np.nan]) for own, other in UNLIKE_UNITS),
     ],
 )
 def test_a_number_of_another_size_is_not_read_in_the_columns_unit(cells, values):

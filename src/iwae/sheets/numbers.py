@@ -18,7 +18,8 @@ SPACERS = SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"  # between thousands
 CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|kr|zł"
 UNIT = rf"{CURRENCY}|[%‰℃]|[A-Za-zµ°][A-Za-z/²³]{{0,7}}"
 FLAG = re.compile(r" (?!bn$)[bcdefnprsuz]{1,3}")  # a statistical office's remark on a number, as in 12.3 p
-FACTORS = ("%", "‰", "k", "K", "M", "B", "bn")
+FACTORS = ("%", "‰", "k", "M", "B", "bn")
+SYMBOL_WITH_CASE = re.compile(r"[MmPp][A-Z]\w?|[Mm][a-z]?|([kKMGT]i?)?[Bb][p/]?")  # mega or milli, bytes or bits
 SWITCHES = {"true": 1.0, "false": 0.0}
 
 
@@ -51,7 +52,7 @@ def parse_numbers(text: pa.Array, mark: str) -> Numbers:
     codes = as_numpy(distinct.indices)
     found, unit = _parse_adorned(distinct.dictionary, np.bincount(codes), int(plain.sum()), mark)
     values[others] = found[codes]
-    if unit in FACTORS:  # 0.07 beside 5% may mean 7% or 0.07%, and 950 beside 1.2k is not 950k
+    if _unit_key(unit) in FACTORS:  # 0.07 beside 5% may mean 7% or 0.07%, and 950 beside 1.2k is not 950k
         values[plain & (values != 0)] = np.nan
     return Numbers(values, unit)
 
@@ -71,10 +72,12 @@ def _parse_adorned(cells: pa.Array, counts: np.ndarray, plain_cells: int, mark: 
     units = [_unit(before, "" if has_flags and FLAG.fullmatch(after) else after) for before, after in affixes]
     if any(units):  # then letters are units too: beside £2, 45 p is no flagged 45
         units = [_unit(before, after) for before, after in affixes]
+    spellings = {_unit_key(unit): unit for unit in sorted(units, key=_is_currency)}
+    units = [spellings[_unit_key(unit)] for unit in units]
     held = Counter({"": plain_cells})
     for unit, count in zip(units, np.bincount(styles.indices, counts[is_number]), strict=True):
         held[unit] += count
-    currencies = [unit for unit in held if re.fullmatch(CURRENCY, unit)]
+    currencies = list(filter(_is_currency, held))
     unit = currencies[0] if len(currencies) == 1 else max(held, key=held.__getitem__)
     signs = [-1.0 if _is_negative(before) else 1.0 for before, _ in affixes]
     known = [own == "" or (own == unit and len(currencies) < 2) for own in units]
@@ -136,6 +139,16 @@ def _is_negative(before: str) -> bool:
 
 def _unit(before: str, after: str) -> str:
     return (before + after).strip(f"()-+{MINUS}{SPACES}")
+
+
+def _is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(CURRENCY, unit))
+
+
+def _unit_key(unit: str) -> str:
+    """What the spellings of one unit have in common: day and Days, or kg and KG. But mW is not MW, nor Gb GB."""
+    stem = unit[:-1] if len(unit) > 2 and unit[-1] in "sS" else unit
+    return stem if SYMBOL_WITH_CASE.fullmatch(stem) else stem.lower()
 
 
 def _floats(digits: pa.Array, mark: str) -> np.ndarray:

@@ -21,7 +21,7 @@ def why_useless(run: Run, data: Data) -> str | None:
         return None
     row, model = run.history[-1], run.model
     active = [count for name, count in row.items() if name.startswith("active_units_")]
-    advice = "Train for longer, or try recipe=best, kl_weight=[[0,0.1],[2000,1]] or free_bits=0.2"
+    advice = "Train for longer or, if you have not, try recipe=best, kl_weight=[[0,0.1],[2000,1]] or free_bits=0.2"
     if active and not any(active):
         return f"The run has collapsed: no latent unit is active, so the model ignores its codes. {advice}."
     if isinstance(train := model_input(data.train, model.schema), Split):
